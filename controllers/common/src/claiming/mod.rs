@@ -1,0 +1,157 @@
+//! Owners that find their children by label: keeping, adopting and releasing them.
+
+mod indexes;
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+pub use indexes::{Children, Owners};
+use kcm_client::{Patch, Resource};
+use kcm_informer::{Cached, Meta};
+use kcm_model::Selector;
+use kcm_runtime::{Result, Writer};
+use serde_json::{Value, json};
+
+/// The owner reference that makes `owner` the controller of an object.
+pub fn controller_reference(resource: &Resource, owner: &Meta) -> Value {
+    json!({
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "name": owner.key.name,
+        "uid": owner.uid,
+        "controller": true,
+        "blockOwnerDeletion": true,
+    })
+}
+
+/// What one owner should do about the objects that it controls or selects.
+pub struct Claims<C> {
+    /// Controlled and selected.
+    pub keep: Vec<Arc<C>>,
+    /// Selected orphans.
+    pub adopt: Vec<Arc<C>>,
+    /// Controlled, but no longer selected.
+    pub release: Vec<Arc<C>>,
+}
+
+impl<C: Cached> Claims<C> {
+    /// Sorts `candidates`. An owner that is being deleted neither adopts nor releases.
+    pub fn plan(owner: &Meta, selector: &Selector, candidates: impl IntoIterator<Item = Arc<C>>) -> Self {
+        let mut claims = Self { keep: Vec::new(), adopt: Vec::new(), release: Vec::new() };
+        for child in candidates {
+            let meta = child.meta();
+            match (meta.is_controlled_by(owner), selector.matches(&meta.labels)) {
+                (true, true) => claims.keep.push(child),
+                _ if owner.is_terminating() => {}
+                (true, false) => claims.release.push(child),
+                (false, true) if meta.controller().is_none() && !meta.is_terminating() => {
+                    claims.adopt.push(child)
+                }
+                (false, _) => {}
+            }
+        }
+        claims
+    }
+
+    /// Patches the children and returns those that the owner now has. All are tried before a failure is returned.
+    pub fn apply(
+        self,
+        owner_resource: &Resource,
+        owner: &Meta,
+        child_resource: &Resource,
+        writer: &mut Writer<'_>,
+    ) -> Result<Vec<Arc<C>>> {
+        let Self { mut keep, adopt, release } = self;
+        let mut outcome = Ok(());
+        for child in release {
+            match patch_owner(
+                writer,
+                child_resource,
+                child.meta(),
+                json!({"$patch": "delete", "uid": owner.uid}),
+            ) {
+                Err(error) if !error.is_not_found() && !error.is_invalid() => {
+                    outcome = Err(error).with_context(|| format!("cannot release {}", child.meta().key));
+                }
+                _ => {}
+            }
+        }
+        if !adopt.is_empty() {
+            confirm_alive(owner_resource, owner, writer).context("cannot adopt")?;
+        }
+        for child in adopt {
+            match patch_owner(
+                writer,
+                child_resource,
+                child.meta(),
+                controller_reference(owner_resource, owner),
+            ) {
+                Ok(_) => keep.push(child),
+                Err(error) if error.is_not_found() => {}
+                Err(error) => {
+                    outcome = Err(error).with_context(|| format!("cannot adopt {}", child.meta().key))
+                }
+            }
+        }
+        outcome.map(|()| keep)
+    }
+}
+
+/// Asks the server. Children adopted by an owner that is going away would be collected with it.
+fn confirm_alive(resource: &Resource, owner: &Meta, writer: &Writer<'_>) -> Result<()> {
+    let fresh: Meta = writer.get(resource, &owner.key)?;
+    if fresh.uid != owner.uid || fresh.is_terminating() {
+        bail!("the owner has just been deleted");
+    }
+    Ok(())
+}
+
+/// The UID makes the patch fail as invalid if the name has passed to another object.
+fn patch_owner(
+    writer: &mut Writer<'_>,
+    resource: &Resource,
+    child: &Meta,
+    entry: Value,
+) -> Result<Meta, kcm_client::Error> {
+    let patch = json!({"metadata": {"uid": child.uid, "ownerReferences": [entry]}});
+    writer.patch(resource, &child.key, &Patch::Strategic(patch))
+}
+
+#[cfg(test)]
+mod tests {
+    use kcm_informer::{Deletion, Labels, OwnerReference};
+
+    use super::*;
+
+    fn meta(controller: Option<&str>, app: &str, terminating: bool) -> Meta {
+        let reference =
+            |uid: &str| OwnerReference { uid: uid.into(), controller: true, ..OwnerReference::default() };
+        Meta {
+            uid: "me".into(),
+            labels: Labels::from_iter([("app", app)]),
+            owners: controller.map(reference).into_iter().collect(),
+            deletion: terminating.then_some(Deletion { at: jiff::Timestamp::UNIX_EPOCH, grace_seconds: 0 }),
+            ..Meta::default()
+        }
+    }
+
+    #[test]
+    fn children_are_kept_adopted_released_or_ignored() {
+        let selector = Selector::from(Labels::from_iter([("app", "web")]));
+        for (child, owner_terminating, expected) in [
+            (meta(Some("me"), "web", false), false, [1, 0, 0]),
+            (meta(Some("me"), "web", false), true, [1, 0, 0]),
+            (meta(None, "web", false), false, [0, 1, 0]),
+            (meta(None, "web", false), true, [0, 0, 0]),
+            (meta(None, "web", true), false, [0, 0, 0]),
+            (meta(None, "db", false), false, [0, 0, 0]),
+            (meta(Some("me"), "db", false), false, [0, 0, 1]),
+            (meta(Some("me"), "db", false), true, [0, 0, 0]),
+            (meta(Some("other"), "web", false), false, [0, 0, 0]),
+        ] {
+            let claims =
+                Claims::plan(&meta(None, "", owner_terminating), &selector, [Arc::new(child.clone())]);
+            assert_eq!([claims.keep.len(), claims.adopt.len(), claims.release.len()], expected, "{child:?}");
+        }
+    }
+}

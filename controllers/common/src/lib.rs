@@ -1,0 +1,4 @@
+//! Algorithms that several controllers use.
+
+pub mod claiming;
+pub mod replicas;

@@ -1,0 +1,64 @@
+//! Status conditions.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// One entry of `status.conditions`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Condition {
+    /// What the condition is about, such as `ReplicaFailure`.
+    pub r#type: String,
+    /// `True`, `False` or `Unknown`.
+    pub status: String,
+    /// Why, in a word.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// Why, for people.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// Every other field, `lastTransitionTime` among them, kept as it came.
+    #[serde(flatten)]
+    pub others: Map<String, Value>,
+}
+
+impl Condition {
+    /// A condition that last changed at `now`.
+    pub fn new(r#type: &str, status: &str, reason: &str, message: &str, now: Timestamp) -> Self {
+        let [r#type, status, reason, message] = [r#type, status, reason, message].map(str::to_owned);
+        let others = Map::from_iter([("lastTransitionTime".to_owned(), format!("{now:.0}").into())]);
+        Self { r#type, status, reason, message, others }
+    }
+}
+
+/// An object's conditions, in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(from = "Option<Vec<Condition>>")]
+pub struct Conditions(pub Vec<Condition>);
+
+impl Conditions {
+    /// The first condition of a type.
+    pub fn get(&self, r#type: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.r#type == r#type)
+    }
+
+    /// Replaces the conditions of this type and puts the new one last, unless status and reason already match.
+    pub fn set(&mut self, new: Condition) {
+        if self.get(&new.r#type).is_none_or(|old| old.status != new.status || old.reason != new.reason) {
+            self.remove(&new.r#type);
+            self.0.push(new);
+        }
+    }
+
+    /// Drops all conditions of a type.
+    pub fn remove(&mut self, r#type: &str) {
+        self.0.retain(|condition| condition.r#type != r#type);
+    }
+}
+
+impl From<Option<Vec<Condition>>> for Conditions {
+    fn from(conditions: Option<Vec<Condition>>) -> Self {
+        Self(conditions.unwrap_or_default())
+    }
+}

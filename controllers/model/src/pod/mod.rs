@@ -1,0 +1,76 @@
+//! The compact view of a Pod. It holds what controllers read and nothing else.
+
+mod wire;
+
+use compact_str::CompactString;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1;
+use kcm_client::{Accept, DecodeError, Encoded, Resource};
+use kcm_informer::{Cached, Meta, Typed};
+
+/// `status.phase`
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    /// Not all containers have started; also a missing or unfamiliar phase.
+    #[default]
+    Pending,
+    /// The node cannot be reached.
+    Unknown,
+    /// At least one container is running.
+    Running,
+    /// All containers have ended well.
+    Succeeded,
+    /// All containers have ended and one has failed, or the pod was rejected or evicted.
+    Failed,
+}
+
+/// A cached Pod. Never send one back: patch.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    /// `metadata`
+    pub meta: Meta,
+    /// `spec.nodeName`; empty until the pod is scheduled.
+    pub node_name: CompactString,
+    /// `status.phase`
+    pub phase: Phase,
+    /// Whether the Ready condition is True.
+    pub ready: bool,
+    /// When a ready pod became so.
+    pub ready_since: Option<Timestamp>,
+    /// The `controller.kubernetes.io/pod-deletion-cost` annotation, or 0.
+    pub deletion_cost: i32,
+    /// The highest restart count among containers.
+    pub restarts: i32,
+    /// The highest restart count among init containers that keep running.
+    pub sidecar_restarts: i32,
+    /// `status.reason`, if the pod failed because its kubelet would not run it.
+    pub rejection: Option<Box<str>>,
+}
+
+impl Pod {
+    /// Whether the pod counts as a replica: not finished and not being deleted.
+    pub fn is_active(&self) -> bool {
+        !self.meta.is_terminating() && !matches!(self.phase, Phase::Succeeded | Phase::Failed)
+    }
+}
+
+impl Cached for Pod {
+    const ACCEPT: Accept = Accept::Protobuf;
+
+    fn decode(object: &Encoded) -> Result<Self, DecodeError> {
+        object.protobuf::<wire::Pod>().map(Self::from)
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    /// An unreadable pod still counts, or its owner would create another.
+    fn stand_in(meta: Meta, previous: Option<&Self>) -> Option<Self> {
+        Some(Self { meta, ..previous.cloned().unwrap_or_default() })
+    }
+}
+
+impl Typed for Pod {
+    const RESOURCE: Resource = Resource::of::<v1::Pod>();
+}

@@ -1,0 +1,211 @@
+//! What an object's syncs have written that the caches do not show yet.
+//!
+//! Confirmed writes *hold* the key until they are seen. They never lapse: an overdue one is dropped only when a
+//! fresh read shows that the cache is right. Writes whose outcome is unknown are *doubts*. No read can settle
+//! those, since the write may still be on its way, so the next sync repeats the very same write.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kcm_client::Resource;
+use kcm_informer::{Freshness, Meta, ObjectKey, Write};
+
+const FIRST_CHECK: Duration = Duration::from_secs(5);
+const LONGEST_BETWEEN_CHECKS: Duration = Duration::from_secs(60);
+
+pub(crate) type Cache = Arc<dyn Freshness>;
+
+#[derive(Default)]
+pub(crate) struct Expectations {
+    /// Oldest first.
+    unseen: Vec<Expected>,
+    /// When the next fresh read is due, and the pause that led up to it.
+    check: Option<(Instant, Duration)>,
+    doubtful_creates: Vec<(Cache, ObjectKey)>,
+    doubtful_deletes: Vec<(Cache, Write)>,
+}
+
+struct Expected {
+    cache: Cache,
+    write: Write,
+    has_waker: bool,
+}
+
+impl Expectations {
+    pub fn expect(&mut self, cache: &Cache, write: Write) {
+        self.unseen.push(Expected { cache: cache.clone(), write, has_waker: false });
+    }
+
+    pub fn doubt_create(&mut self, cache: &Cache, key: ObjectKey) {
+        self.doubtful_creates.push((cache.clone(), key));
+    }
+
+    /// Removes and returns the key of a doubtful create whose name starts with `prefix`.
+    pub fn take_doubtful_create(
+        &mut self,
+        resource: &Resource,
+        namespace: &str,
+        prefix: &str,
+    ) -> Option<ObjectKey> {
+        let position = self.doubtful_creates.iter().position(|(cache, key)| {
+            cache.resource() == resource && key.namespace == namespace && key.name.starts_with(prefix)
+        })?;
+        Some(self.doubtful_creates.swap_remove(position).1)
+    }
+
+    pub fn doubt_delete(&mut self, cache: &Cache, object: &Meta) {
+        if !self.may_have_deleted(object) {
+            self.doubtful_deletes
+                .push((cache.clone(), Write::Deleted(object.key.clone(), object.uid.clone())));
+        }
+    }
+
+    pub fn may_have_deleted(&self, object: &Meta) -> bool {
+        self.doubtful_deletes
+            .iter()
+            .any(|(_, write)| matches!(write, Write::Deleted(_, uid) if *uid == object.uid))
+    }
+
+    /// Returns `None` if the key may be synced. Otherwise a waker will fire when it is worth asking again, and
+    /// the caller must ask after the returned delay in any case.
+    pub fn hold<W: FnOnce() + Send + 'static>(
+        &mut self,
+        now: Instant,
+        waker: impl FnOnce() -> W,
+    ) -> Option<Duration> {
+        while let Some(newest) = self.unseen.last_mut() {
+            let (due, pause) = self.check.get_or_insert((now + FIRST_CHECK, FIRST_CHECK));
+            let overdue = now >= *due;
+            if newest.cache.has_seen(&newest.write) || (overdue && newest.is_moot()) {
+                self.unseen.pop();
+                continue;
+            }
+            if overdue {
+                *pause = (*pause * 2).min(LONGEST_BETWEEN_CHECKS);
+                *due = now + *pause;
+            }
+            if !std::mem::replace(&mut newest.has_waker, true) {
+                newest.cache.when_seen(newest.write.clone(), Box::new(waker()));
+            }
+            return Some(*due - now);
+        }
+        (self.unseen, self.check) = Default::default();
+        // Before the sync reads the caches, so that it counts every object whose name is dropped here.
+        self.doubtful_creates.retain(|(cache, key)| !cache.contains(key));
+        self.doubtful_deletes.retain(|(cache, write)| !cache.has_seen(write));
+        None
+    }
+}
+
+impl Expected {
+    /// Whether the cache agrees with the server about the object, although it never showed the write.
+    fn is_moot(&self) -> bool {
+        let resource = self.cache.resource();
+        match self.cache.is_current(self.write.key()) {
+            Ok(true) => return true,
+            Ok(false) => tracing::warn!(%resource, "waiting for a cache that is behind the server"),
+            Err(error) => {
+                tracing::warn!(%resource, error = error.to_string(), "cannot check whether a cache is behind")
+            }
+        }
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kcm_client::{Error, Stop};
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    static PODS: Resource = Resource::new("v1", "Pod", "pods");
+
+    /// Names whose writes the cache shows, names on which the server agrees with it, and what it was asked.
+    #[derive(Default)]
+    struct Scripted {
+        seen: Mutex<Vec<&'static str>>,
+        current: Mutex<Vec<&'static str>>,
+        fresh_reads: Mutex<u32>,
+        wakers: Mutex<u32>,
+    }
+
+    impl Freshness for Scripted {
+        fn resource(&self) -> &Resource {
+            &PODS
+        }
+        fn wait_for_sync(&self, _: &Stop) -> bool {
+            true
+        }
+        fn contains(&self, key: &ObjectKey) -> bool {
+            self.seen.lock().contains(&key.name.as_str())
+        }
+        fn has_seen(&self, write: &Write) -> bool {
+            self.contains(write.key())
+        }
+        fn when_seen(&self, _: Write, _: Box<dyn FnOnce() + Send>) {
+            *self.wakers.lock() += 1;
+        }
+        fn read_fresh(&self, _: &ObjectKey) -> Result<Option<Meta>, Error> {
+            Err(Error::Stopped)
+        }
+        fn is_current(&self, key: &ObjectKey) -> Result<bool, Error> {
+            *self.fresh_reads.lock() += 1;
+            Ok(self.current.lock().contains(&key.name.as_str()))
+        }
+    }
+
+    fn expecting(names: &[&str]) -> (Arc<Scripted>, impl FnMut(u64) -> Option<u64> + use<>) {
+        let (scripted, mut expectations, start) =
+            (Arc::new(Scripted::default()), Expectations::default(), Instant::now());
+        for name in names {
+            expectations
+                .expect(&(scripted.clone() as Cache), Write::Stored(ObjectKey::new("ns", name), "1".into()));
+        }
+        (scripted, move |second| {
+            expectations.hold(start + Duration::from_secs(second), || || ()).map(|d| d.as_secs())
+        })
+    }
+
+    #[test]
+    fn a_key_is_held_until_each_of_its_own_writes_is_seen() {
+        let (cache, mut hold_at) = expecting(&["a", "b"]);
+        cache.seen.lock().extend(["a", "c"]);
+        assert_eq!([0, 1].map(&mut hold_at), [Some(5), Some(4)]);
+        assert_eq!((*cache.wakers.lock(), *cache.fresh_reads.lock()), (1, 0));
+        cache.seen.lock().push("b");
+        assert_eq!(hold_at(2), None);
+    }
+
+    #[test]
+    fn time_alone_never_ends_a_hold_and_fresh_reads_grow_rare() {
+        let (cache, mut hold_at) = expecting(&["a"]);
+        assert_eq!(
+            [0, 5, 6, 15, 35, 299, 301, 86_400].map(&mut hold_at),
+            [5, 10, 9, 20, 40, 60, 58, 60].map(Some)
+        );
+        assert_eq!(*cache.fresh_reads.lock(), 5);
+    }
+
+    #[test]
+    fn a_fresh_read_settles_only_the_write_that_it_checked() {
+        let (cache, mut hold_at) = expecting(&["a", "b"]);
+        cache.current.lock().push("b");
+        assert_eq!([0, 5].map(&mut hold_at), [Some(5), Some(10)]);
+        cache.current.lock().push("a");
+        assert_eq!(hold_at(15), None);
+    }
+
+    #[test]
+    fn a_doubtful_name_is_offered_again_until_it_is_seen() {
+        let (scripted, mut expectations) = (Arc::new(Scripted::default()), Expectations::default());
+        for name in ["web-seen", "web-lost", "db-lost"] {
+            expectations.doubt_create(&(scripted.clone() as Cache), ObjectKey::new("ns", name));
+        }
+        scripted.seen.lock().push("web-seen");
+        assert_eq!(expectations.hold(Instant::now(), || || ()), None);
+        let offered: Vec<_> =
+            std::iter::from_fn(|| expectations.take_doubtful_create(&PODS, "ns", "web-")).collect();
+        assert_eq!(offered, [ObjectKey::new("ns", "web-lost")]);
+    }
+}

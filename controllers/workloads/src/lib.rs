@@ -1,0 +1,3 @@
+//! Controllers of workload kinds.
+
+pub mod replication;

@@ -1,0 +1,117 @@
+//! Blocking JSON access to the API server.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use kcm_client::{
+    Accept, Client, Config, Encoded, Error, EventType, Pacing, Patch, Request, Resource, WatchStream,
+};
+use serde_json::{Value, json};
+
+use crate::runtime;
+
+const BULK_CONCURRENCY: usize = 32;
+const WATCH_PATIENCE: Duration = Duration::from_secs(300);
+
+/// A client without a rate limit.
+#[derive(Clone)]
+pub struct Api(Client);
+
+impl Api {
+    /// Connects as the user of `kubeconfig`.
+    pub fn new(kubeconfig: &Path) -> Self {
+        let config = Config::from_kubeconfig(kubeconfig).expect("unusable kubeconfig");
+        let unlimited = Pacing::Rate { interval: Duration::ZERO, burst: 1 };
+        Self(Client::new(&config, unlimited, runtime().clone()).expect("cannot build a client"))
+    }
+
+    /// The underlying client.
+    pub fn client(&self) -> &Client {
+        &self.0
+    }
+
+    /// Sends a request that may fail.
+    pub fn try_send(&self, request: Request) -> Result<Encoded, Error> {
+        self.0.call(request)
+    }
+
+    /// Sends a request that must succeed.
+    #[track_caller]
+    pub fn send(&self, request: Request) -> Value {
+        self.try_send(request).expect("a request failed").json().expect("the reply is not JSON")
+    }
+
+    /// Sends many requests that must succeed, a few at a time, and calls `progress` after each.
+    pub fn send_all(&self, requests: impl Iterator<Item = Request>, mut progress: impl FnMut()) {
+        let send = async |request: Request| self.0.send(&request.accept(Accept::Metadata)).await;
+        let mut replies = stream::iter(requests).map(send).buffer_unordered(BULK_CONCURRENCY);
+        runtime().block_on(async {
+            while let Some(reply) = replies.next().await {
+                reply.expect("a request failed");
+                progress();
+            }
+        });
+    }
+
+    /// Creates an object.
+    #[track_caller]
+    pub fn create(&self, resource: &Resource, namespace: &str, object: &Value) -> Value {
+        self.send(Request::create(resource.collection(namespace), object))
+    }
+
+    /// Reads an object.
+    #[track_caller]
+    pub fn get(&self, resource: &Resource, namespace: &str, name: &str) -> Value {
+        self.send(Request::get(resource.object(namespace, name)))
+    }
+
+    /// Reads a collection.
+    #[track_caller]
+    pub fn list(&self, resource: &Resource, namespace: &str) -> Vec<Value> {
+        serde_json::from_value(self.send(Request::get(resource.collection(namespace)))["items"].take())
+            .expect("not a list")
+    }
+
+    /// Applies a merge patch.
+    #[track_caller]
+    pub fn patch(&self, resource: &Resource, namespace: &str, name: &str, patch: Value) -> Value {
+        self.send(Request::patch(resource.object(namespace, name), &Patch::Merge(patch)))
+    }
+
+    /// Deletes an object with no grace period, and leaves its dependents alone.
+    #[track_caller]
+    pub fn delete(&self, resource: &Resource, namespace: &str, name: &str) {
+        let options = json!({"gracePeriodSeconds": 0, "propagationPolicy": "Background"});
+        self.send(Request::delete_with(resource.object(namespace, name), &options));
+    }
+
+    /// Watches a collection. The objects already there come first.
+    pub fn watch(&self, resource: &Resource, namespace: &str) -> Watch {
+        let stream = runtime().block_on(self.0.watch(Request::get(resource.collection(namespace))));
+        Watch { stream: stream.expect("cannot open a watch"), ready: VecDeque::new() }
+    }
+}
+
+/// An endless iterator over a watch's events.
+pub struct Watch {
+    stream: WatchStream,
+    ready: VecDeque<(EventType, Value)>,
+}
+
+impl Iterator for Watch {
+    type Item = (EventType, Value);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.ready.is_empty() {
+            let batch = runtime()
+                .block_on(async { tokio::time::timeout(WATCH_PATIENCE, self.stream.next_batch()).await });
+            let events = batch.expect("no event came").expect("the watch failed").expect("the watch ended");
+            self.ready.extend(
+                events.iter().map(|event| (event.event_type, event.object.json().expect("not JSON"))),
+            );
+        }
+        self.ready.pop_front()
+    }
+}

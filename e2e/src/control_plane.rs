@@ -1,0 +1,210 @@
+//! etcd and kube-apiserver on loopback, with generated certificates and RBAC.
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use kcm_client::Request;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::objects::{CLUSTER_ROLE_BINDINGS, NAMESPACES, SERVICE_ACCOUNTS};
+use crate::{Api, Authority, Process, binary, pki, wait_within};
+
+const MANAGER: &str = "system:kube-controller-manager";
+
+/// Whose credentials a kubeconfig holds.
+#[derive(Clone, Copy)]
+pub enum User {
+    /// May do anything.
+    Admin,
+    /// The controller manager, by certificate.
+    Manager,
+    /// The controller manager, by token, which can pass through a proxy.
+    ManagerToken,
+    /// kube-scheduler, which shares the manager's priority level on the server.
+    Scheduler,
+}
+
+/// A running control plane.
+pub struct ControlPlane {
+    api_server: Mutex<Option<Process>>,
+    _etcd: Process,
+    etcd_url: String,
+    port: u16,
+    token: String,
+    pub(crate) authority: Authority,
+    folder: TempDir,
+}
+
+impl ControlPlane {
+    /// Starts a control plane and waits until it is ready.
+    pub fn start() -> Self {
+        let folder = tempfile::Builder::new().prefix("kcm-").tempdir().expect("cannot create a folder");
+        let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        let etcd = Process::start(
+            Command::new(binary("etcd"))
+                .current_dir(&folder)
+                .args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url])
+                .args(["--listen-peer-urls", &peer_url, "--quota-backend-bytes=8589934592"]),
+        );
+        let plane = Self {
+            api_server: Mutex::default(),
+            _etcd: etcd,
+            etcd_url,
+            port: free_port(),
+            token: uuid::Uuid::new_v4().to_string(),
+            authority: Authority::new("kcm-e2e"),
+            folder,
+        };
+        let (server, account_key) = (plane.authority.server(), pki::new_key());
+        plane.write("ca.crt", &plane.authority.certificate());
+        plane.write("server.crt", &server.certificate);
+        plane.write("server.key", &server.key);
+        plane.write("sa.key", &account_key.serialize_pem());
+        plane.write("sa.pub", &account_key.public_key_pem());
+        plane.write("tokens.csv", &format!("{},{MANAGER},manager\n", plane.token));
+        plane.start_api_server();
+        plane.grant_controller_role();
+        plane
+    }
+
+    /// A control plane that lives for as long as some test uses it.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: Mutex<Weak<ControlPlane>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock();
+        let plane = shared.upgrade().unwrap_or_else(|| Arc::new(Self::start()));
+        *shared = Arc::downgrade(&plane);
+        plane
+    }
+
+    /// The API server's address.
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    /// A client with the administrator's credentials.
+    pub fn admin(&self) -> Api {
+        Api::new(&self.kubeconfig(User::Admin))
+    }
+
+    /// Creates a namespace in which pods can be created, named after `prefix`.
+    pub fn namespace(&self, prefix: &str) -> String {
+        let api = self.admin();
+        let namespace =
+            api.create(&NAMESPACES, "", &json!({"metadata": {"generateName": format!("{prefix}-")}}));
+        let name = namespace["metadata"]["name"].as_str().expect("a namespace without a name");
+        api.create(&SERVICE_ACCOUNTS, name, &json!({"metadata": {"name": "default"}}));
+        name.to_owned()
+    }
+
+    /// Writes a kubeconfig for `user`.
+    pub fn kubeconfig(&self, user: User) -> PathBuf {
+        self.save_kubeconfig(&self.kubeconfig_for(user, &self.url()))
+    }
+
+    /// The content of a kubeconfig for `user` that leads to `server`.
+    pub fn kubeconfig_for(&self, user: User, server: &str) -> Value {
+        let certified = |name, group| {
+            let issued = self.authority.client(name, group);
+            json!({
+                "client-certificate-data": BASE64_STANDARD.encode(issued.certificate),
+                "client-key-data": BASE64_STANDARD.encode(issued.key),
+            })
+        };
+        let credentials = match user {
+            User::Admin => certified("admin", Some("system:masters")),
+            User::Manager => certified(MANAGER, None),
+            User::ManagerToken => json!({"token": self.token}),
+            User::Scheduler => certified("system:kube-scheduler", None),
+        };
+        let authority = BASE64_STANDARD.encode(self.authority.certificate());
+        json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "local",
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
+            "clusters": [{"name": "local", "cluster": {"server": server, "certificate-authority-data": authority}}],
+            "users": [{"name": "local", "user": credentials}],
+        })
+    }
+
+    /// Writes a kubeconfig to a new file.
+    pub fn save_kubeconfig(&self, content: &Value) -> PathBuf {
+        self.write(&format!("kubeconfig-{}", uuid::Uuid::new_v4().simple()), &format!("{content:#}"))
+    }
+
+    /// Writes a file into the control plane's folder.
+    pub fn write(&self, name: &str, content: &str) -> PathBuf {
+        let path = self.folder().join(name);
+        std::fs::write(&path, content).expect("cannot write a file");
+        path
+    }
+
+    /// Where the certificates and kubeconfigs are.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Kills the API server and leaves etcd running.
+    pub fn kill_api_server(&self) {
+        self.api_server.lock().take();
+    }
+
+    /// Starts the API server and waits until it is ready.
+    pub fn start_api_server(&self) {
+        let mut server =
+            Process::start(Command::new(binary("kube-apiserver")).current_dir(&self.folder).args([
+                &format!("--etcd-servers={}", self.etcd_url),
+                &format!("--secure-port={}", self.port),
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                "--service-cluster-ip-range=10.96.0.0/12",
+                "--tls-cert-file=server.crt",
+                "--tls-private-key-file=server.key",
+                "--client-ca-file=ca.crt",
+                "--token-auth-file=tokens.csv",
+                "--authorization-mode=Node,RBAC",
+                "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
+                "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+                "--service-account-key-file=sa.pub",
+                "--service-account-signing-key-file=sa.key",
+            ]));
+        let api = self.admin();
+        wait_within(Duration::from_secs(180), || {
+            assert!(server.status().is_none(), "kube-apiserver has ended:\n{}", server.log());
+            api.try_send(Request::get(kcm_client::Path::root("readyz"))).map_err(|error| error.to_string())
+        });
+        *self.api_server.lock() = Some(server);
+    }
+
+    /// Gives the manager its controller's stock role and no more.
+    fn grant_controller_role(&self) {
+        let binding = json!({
+            "metadata": {"name": "manager-as-replication-controller"},
+            "roleRef": {"kind": "ClusterRole", "name": "system:controller:replication-controller"},
+            "subjects": [{"kind": "User", "name": MANAGER}],
+        });
+        self.admin().create(&CLUSTER_ROLE_BINDINGS, "", &binding);
+    }
+}
+
+/// A port below the range of outgoing connections, which could otherwise take it before its server starts.
+pub(crate) fn free_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let offset =
+            std::process::id().wrapping_mul(211).wrapping_add(TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000;
+        let port = 12_000 + offset as u16;
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! A real control plane on loopback, and what scenarios, the demo and the benchmark do to it.
+//!
+//! This is test support: a failed step panics with its cause, and dropping a value ends its processes.
+
+mod api;
+mod control_plane;
+mod kubelet;
+mod manager;
+pub mod objects;
+mod peer;
+mod pki;
+mod process;
+pub mod proxy;
+mod wait;
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+pub use api::{Api, Watch};
+pub use control_plane::{ControlPlane, User};
+pub use kubelet::{Conduct, Kubelet};
+pub use manager::Program;
+pub use peer::{Call, Peer};
+pub use pki::Authority;
+pub use process::Process;
+pub use wait::{wait_eq, wait_for, wait_until, wait_within};
+
+/// The runtime for the harness's own I/O.
+pub fn runtime() -> &'static tokio::runtime::Handle {
+    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+        LazyLock::new(|| tokio::runtime::Runtime::new().expect("cannot start a runtime"));
+    RUNTIME.handle()
+}
+
+/// The path of a Kubernetes or etcd program.
+pub fn binary(name: &str) -> PathBuf {
+    let folder = std::env::var_os("KUBEBUILDER_ASSETS");
+    let path =
+        PathBuf::from(folder.expect("KUBEBUILDER_ASSETS is not set; run this through make")).join(name);
+    assert!(path.exists(), "{} is missing", path.display());
+    path
+}
+
+/// The path of something that cargo built in the same profile as the running test, example or benchmark.
+pub fn built(name: &str) -> PathBuf {
+    let running = std::env::current_exe().expect("cannot find the running program");
+    let path = running.ancestors().nth(2).expect("not inside cargo's target folder").join(name);
+    assert!(path.exists(), "{} is missing; run this through make", path.display());
+    path
+}

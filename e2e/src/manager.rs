@@ -1,0 +1,44 @@
+//! The two controller managers.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::{Process, binary, built};
+
+/// Which controller manager to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    /// Ours.
+    Kcm,
+    /// kube-controller-manager.
+    Upstream,
+}
+
+impl Program {
+    /// Flags that take the request limit out of the picture.
+    pub const UNLIMITED: &[&str] = &["--kube-api-qps=10000", "--kube-api-burst=10000"];
+
+    /// `kcm`, unless `KCM_E2E_PROGRAM` is `upstream`.
+    pub fn under_test() -> Self {
+        match std::env::var("KCM_E2E_PROGRAM").as_deref() {
+            Ok("upstream") => Self::Upstream,
+            Ok(other) => panic!("KCM_E2E_PROGRAM is {other:?}; it can only be upstream"),
+            Err(_) => Self::Kcm,
+        }
+    }
+
+    /// A command without arguments.
+    pub fn command(self) -> Command {
+        Command::new(match self {
+            Self::Kcm => built("kcm"),
+            Self::Upstream => binary("kube-controller-manager"),
+        })
+    }
+
+    /// Starts the manager. Both programs get the same command line.
+    pub fn start(self, kubeconfig: &Path, flags: &[&str]) -> Process {
+        let common =
+            ["--controllers=replicationcontroller-controller", "--leader-elect=false", "--secure-port=0"];
+        Process::start(self.command().arg("--kubeconfig").arg(kubeconfig).args(common).args(flags))
+    }
+}

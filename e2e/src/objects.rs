@@ -1,0 +1,106 @@
+//! Resources and sample objects.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::rbac::v1 as rbac;
+use kcm_client::{Patch, Request, Resource};
+use serde_json::{Value, json};
+
+/// Pods.
+pub const PODS: Resource = Resource::of::<core::Pod>();
+/// ReplicationControllers.
+pub const RCS: Resource = Resource::of::<core::ReplicationController>();
+/// Events.
+pub const EVENTS: Resource = Resource::of::<core::Event>();
+/// Namespaces.
+pub const NAMESPACES: Resource = Resource::of::<core::Namespace>();
+/// ConfigMaps.
+pub const CONFIG_MAPS: Resource = Resource::of::<core::ConfigMap>();
+/// ServiceAccounts.
+pub const SERVICE_ACCOUNTS: Resource = Resource::of::<core::ServiceAccount>();
+/// ClusterRoleBindings.
+pub const CLUSTER_ROLE_BINDINGS: Resource = Resource::of::<rbac::ClusterRoleBinding>();
+
+/// An object's name.
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().expect("an object without a name")
+}
+
+/// The time `seconds` ago, as the API spells it.
+pub fn ago(seconds: i64) -> String {
+    format!("{:.0}", Timestamp::now() - jiff::SignedDuration::from_secs(seconds))
+}
+
+/// A ReplicationController that selects `app=<name>` and labels its pods `app=<name>,tier=fe`.
+pub fn rc(name: &str, replicas: usize) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "ReplicationController",
+        "metadata": {"name": name},
+        "spec": {
+            "replicas": replicas,
+            "selector": {"app": name},
+            "template": {"metadata": {"labels": {"app": name, "tier": "fe"}}, "spec": small_spec()},
+        },
+    })
+}
+
+/// A pod with no owner, labelled only `app=<app>`.
+pub fn pod(name: &str, app: &str) -> Value {
+    json!({"metadata": {"name": name, "labels": {"app": app}}, "spec": small_spec()})
+}
+
+fn small_spec() -> Value {
+    json!({"containers": [{"name": "app", "image": "example.com/app:1"}]})
+}
+
+/// `metadata.ownerReferences` of a pod that `rc` controls.
+pub fn controlled_by(rc: &Value) -> Value {
+    json!([{
+        "apiVersion": "v1",
+        "kind": "ReplicationController",
+        "name": name(rc),
+        "uid": rc["metadata"]["uid"],
+        "controller": true,
+        "blockOwnerDeletion": true,
+    }])
+}
+
+/// Sets fields of a pod's status, as its kubelet would.
+pub fn report_status(namespace: &str, pod: &str, status: Value) -> Request {
+    Request::patch(PODS.object(namespace, pod).join("status"), &Patch::Merge(json!({"status": status})))
+}
+
+/// The full status of a pod with this spec that has been ready since `since`.
+pub fn running_status(spec: &Value, since: &str) -> Value {
+    let digest = || [(); 2].map(|()| uuid::Uuid::new_v4().simple().to_string()).concat();
+    let container = |container: &Value| {
+        json!({
+            "name": container["name"],
+            "image": container["image"],
+            "imageID": format!("example.com/image@sha256:{}", digest()),
+            "containerID": format!("containerd://{}", digest()),
+            "ready": true,
+            "started": true,
+            "restartCount": 0,
+            "state": {"running": {"startedAt": since}},
+            "resources": container["resources"],
+            "allocatedResources": container["resources"]["requests"],
+            "user": {"linux": {"uid": 1000, "gid": 1000, "supplementalGroups": [1000]}},
+        })
+    };
+    let conditions = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"]
+        .map(|condition| json!({"type": condition, "status": "True", "lastTransitionTime": since}));
+    let [a, b, ..] = uuid::Uuid::new_v4().into_bytes();
+    let (host_ip, pod_ip) = (format!("192.0.2.{a}"), format!("10.244.{a}.{b}"));
+    json!({
+        "phase": "Running",
+        "startTime": since,
+        "conditions": conditions,
+        "containerStatuses": spec["containers"].as_array().into_iter().flatten().map(container).collect::<Value>(),
+        "hostIP": host_ip,
+        "hostIPs": [{"ip": host_ip}],
+        "podIP": pod_ip,
+        "podIPs": [{"ip": pod_ip}],
+    })
+}

@@ -1,0 +1,7 @@
+//! Scenarios that drive the built binary against real etcd and kube-apiserver.
+//!
+//! Those in `parity` pass on kube-controller-manager too (`make parity`). Those in `kcm` cover where we differ.
+
+mod kcm;
+mod parity;
+mod scene;

@@ -1,0 +1,6 @@
+//! Behaviour that both managers share.
+
+mod claiming;
+mod faults;
+mod scaling;
+mod status;

@@ -1,0 +1,47 @@
+//! The forms in which an object can be cached.
+//!
+//! 1. A *compact view* decodes the few fields that are read, from protobuf: implement [`Cached`].
+//! 2. A [`Document`] keeps the object's own JSON, for what is edited or copied from.
+//! 3. [`Meta`] keeps metadata only.
+
+mod document;
+
+pub use document::{Document, View};
+use kcm_client::{Accept, DecodeError, Encoded, Resource};
+
+use crate::{Meta, wire};
+
+/// A type that an informer can hold.
+pub trait Cached: Sized + Send + Sync + 'static {
+    /// What to ask the server for.
+    const ACCEPT: Accept;
+
+    /// Reads one object.
+    fn decode(object: &Encoded) -> Result<Self, DecodeError>;
+
+    /// The object's metadata.
+    fn meta(&self) -> &Meta;
+
+    /// What to store when only an object's metadata could be read. With `None`, the `previous` state stays.
+    fn stand_in(_meta: Meta, _previous: Option<&Self>) -> Option<Self> {
+        None
+    }
+}
+
+/// A cached type that belongs to one resource.
+pub trait Typed: Cached {
+    /// That resource.
+    const RESOURCE: Resource;
+}
+
+impl Cached for Meta {
+    const ACCEPT: Accept = Accept::Metadata;
+
+    fn decode(object: &Encoded) -> Result<Self, DecodeError> {
+        wire::decode_meta(object)
+    }
+
+    fn meta(&self) -> &Meta {
+        self
+    }
+}

@@ -1,0 +1,221 @@
+//! Keeps one store in step with the server: a snapshot, then watches from the last version seen.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kcm_client::{DecodeError, Error, EventType, Request, WatchStream};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::backoff::Backoff;
+use crate::informer::Shared;
+use crate::ingest_threads::Lane;
+use crate::{Cached, Version, wire};
+
+const PAGE_SIZE: u32 = 500;
+const WATCH_SECONDS: std::ops::Range<u32> = 300..600;
+/// A healthy watch has a bookmark every minute. Replacing a quiet one costs one request.
+const SILENCE_LIMIT: Duration = Duration::from_secs(90);
+/// The limit once a fresh read has shown that events are due. A watch that lags but moves is left alone.
+const STALE_SILENCE_LIMIT: Duration = Duration::from_secs(3);
+const SNAPSHOT_SILENCE_LIMIT: Duration = Duration::from_secs(30);
+/// A watch that closes sooner than this, with no events, counts as failed.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+
+pub(crate) struct Reflector<T> {
+    shared: Arc<Shared<T>>,
+    lane: Lane,
+    /// Set once the server has refused the store's version, until a snapshot succeeds.
+    version_is_unusable: bool,
+}
+
+enum Step {
+    Snapshot,
+    Watch,
+    Follow(Box<WatchStream>),
+    /// Log the failure, pause, then take a snapshot or only watch again.
+    Recover {
+        error: Error,
+        snapshot: bool,
+    },
+}
+
+impl<T: Cached> Reflector<T> {
+    pub fn new(shared: Arc<Shared<T>>, lane: Lane) -> Self {
+        Self { shared, lane, version_is_unusable: false }
+    }
+
+    pub async fn run(mut self) {
+        let (mut step, mut backoff) = (Step::Snapshot, Backoff::default());
+        loop {
+            step = match step {
+                Step::Snapshot => {
+                    self.snapshot().await.unwrap_or_else(|error| Step::Recover { error, snapshot: true })
+                }
+                Step::Watch => self.watch().await,
+                Step::Follow(stream) => self.follow(*stream).await,
+                Step::Recover { error, snapshot } => {
+                    let pause = backoff.next(Instant::now(), fastrand::f64());
+                    self.report(&error, pause);
+                    sleep(pause).await;
+                    if snapshot { Step::Snapshot } else { Step::Watch }
+                }
+            };
+        }
+    }
+
+    async fn snapshot(&mut self) -> Result<Step, Error> {
+        // Without a version the read is consistent. With one it is at least as new as the store.
+        let mut since = if self.version_is_unusable { Version::default() } else { self.last_version().await };
+        let mut outcome = self.stream_or_list(&since).await;
+        if outcome.as_ref().is_err_and(Error::is_unusable_version) && since != Version::default() {
+            since = Version::default();
+            outcome = self.stream_or_list(&since).await;
+        }
+        self.version_is_unusable = outcome.is_err() && since == Version::default();
+        self.ingest(Shared::discard_snapshot).await;
+        outcome
+    }
+
+    async fn stream_or_list(&self, since: &Version) -> Result<Step, Error> {
+        match self.stream_snapshot(since).await {
+            Ok(stream) => return Ok(Step::Follow(Box::new(stream))),
+            Err(error) if is_transient(&error) || error.is_unusable_version() => return Err(error),
+            Err(error) => {
+                tracing::debug!(resource = %self.shared.resource, error = error.to_string(), "no streamed snapshot; listing");
+            }
+        }
+        let paged = *since == Version::default();
+        match self.list_snapshot(since, paged).await {
+            // The token for the next page has expired.
+            Err(error) if paged && error.is_unusable_version() => self.list_snapshot(since, false).await,
+            outcome => outcome,
+        }
+        .map(|()| Step::Watch)
+    }
+
+    /// Returns the stream, which carries on as the watch.
+    async fn stream_snapshot(&self, since: &Version) -> Result<WatchStream, Error> {
+        self.ingest(Shared::discard_snapshot).await;
+        let request = self
+            .watch_request(since)
+            .query("sendInitialEvents", true)
+            .query("resourceVersionMatch", "NotOlderThan");
+        let mut stream = self.shared.client.watch(request).await?;
+        loop {
+            let batch = timeout(SNAPSHOT_SILENCE_LIMIT, stream.next_batch()).await.unwrap_or(Ok(None))?;
+            let mut events =
+                batch.ok_or_else(|| Error::Interrupted("the snapshot did not end".to_owned()))?.into_iter();
+            let (mut objects, mut end) = (Vec::new(), None);
+            while end.is_none()
+                && let Some(event) = events.next()
+            {
+                match event.event_type {
+                    EventType::Present => objects.push(event.object),
+                    EventType::Bookmark => end = wire::snapshot_end(&event.object)?,
+                    EventType::Deleted => return Err(DecodeError::new("a deletion inside a snapshot").into()),
+                }
+            }
+            self.ingest(move |shared| shared.extend_snapshot(&objects)).await;
+            if let Some(version) = end {
+                self.ingest(move |shared| shared.install_snapshot(version)).await;
+                self.ingest(move |shared| shared.apply_events(events.as_slice())).await;
+                return Ok(stream);
+            }
+        }
+    }
+
+    async fn list_snapshot(&self, since: &Version, paged: bool) -> Result<(), Error> {
+        self.ingest(Shared::discard_snapshot).await;
+        let base = if paged { self.request().query("limit", PAGE_SIZE) } else { self.request() };
+        let mut request = base.clone().query("resourceVersion", since.as_str());
+        loop {
+            let mut page = self.shared.client.list(&request).await?;
+            while let Some(objects) = page.next_batch().await? {
+                self.ingest(move |shared| shared.extend_snapshot(&objects)).await;
+            }
+            // Every page of one list has the same version.
+            let meta = page.finish()?;
+            if meta.continue_token.is_empty() {
+                self.ingest(move |shared| shared.install_snapshot(meta.resource_version.as_str().into()))
+                    .await;
+                return Ok(());
+            }
+            request = base.clone().query("continue", meta.continue_token);
+        }
+    }
+
+    async fn watch(&self) -> Step {
+        match self.shared.client.watch(self.watch_request(&self.last_version().await)).await {
+            Ok(stream) => Step::Follow(Box::new(stream)),
+            Err(error) => {
+                let snapshot = !is_transient(&error) && !matches!(error, Error::Interrupted(_));
+                Step::Recover { error, snapshot }
+            }
+        }
+    }
+
+    async fn follow(&self, mut stream: WatchStream) -> Step {
+        let (opened, mut had_events) = (Instant::now(), false);
+        let failed = |error: Error| Step::Recover { snapshot: !error.is_throttled(), error };
+        loop {
+            let batch = tokio::select! {
+                biased;
+                () = self.shared.lost_track.notified() => return failed(DecodeError::new("an event names no object").into()),
+                batch = stream.next_batch() => batch,
+                () = self.silence() => return Step::Watch,
+            };
+            match batch {
+                Ok(Some(events)) => self.ingest(move |shared| shared.apply_events(&events)).await,
+                Ok(None) | Err(Error::Interrupted(_)) if had_events || opened.elapsed() >= SHORTEST_WATCH => {
+                    return Step::Watch;
+                }
+                Ok(None) => return failed(Error::Interrupted("the watch closed at once".to_owned())),
+                Err(error) => return failed(error),
+            }
+            had_events = true;
+        }
+    }
+
+    /// Ends when the watch has been quiet for too long.
+    async fn silence(&self) {
+        sleep(STALE_SILENCE_LIMIT).await;
+        if timeout(SILENCE_LIMIT - STALE_SILENCE_LIMIT, self.shared.found_stale.notified()).await.is_ok() {
+            tracing::warn!(resource = %self.shared.resource, "the watch has stalled; opening another");
+        }
+    }
+
+    async fn last_version(&self) -> Version {
+        self.lane.flush().await;
+        self.shared.store.read().version.clone().unwrap_or_default()
+    }
+
+    async fn ingest(&self, job: impl FnOnce(&Shared<T>) + Send + 'static) {
+        let shared = self.shared.clone();
+        self.lane.submit(move || job(&shared)).await;
+    }
+
+    fn request(&self) -> Request {
+        Request::get(self.shared.resource.collection("")).accept(T::ACCEPT)
+    }
+
+    fn watch_request(&self, since: &Version) -> Request {
+        self.request()
+            .query("resourceVersion", since.as_str())
+            .query("allowWatchBookmarks", true)
+            .query("timeoutSeconds", fastrand::u32(WATCH_SECONDS))
+    }
+
+    fn report(&self, error: &Error, pause: Duration) {
+        let (resource, retry_in) = (&self.shared.resource, format!("{pause:.1?}"));
+        if error.is_unusable_version() {
+            tracing::debug!(%resource, retry_in, "the watch has expired");
+        } else {
+            tracing::warn!(%resource, error = error.to_string(), retry_in, "cannot follow the server");
+        }
+    }
+}
+
+/// The same request is likely to work later.
+fn is_transient(error: &Error) -> bool {
+    matches!(error, Error::Unreachable(_)) || error.is_throttled()
+}

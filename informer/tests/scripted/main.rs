@@ -1,0 +1,5 @@
+//! An informer against a scripted server.
+
+mod promises;
+mod reflector;
+mod rig;

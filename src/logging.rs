@@ -1,0 +1,18 @@
+//! Logs to standard error.
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+pub fn init(verbosity: u8) {
+    let level = match verbosity {
+        0..=3 => Level::INFO,
+        4..=5 => Level::DEBUG,
+        _ => Level::TRACE,
+    };
+    // Libraries stay quiet at every level: their traces can hold headers and bodies.
+    let filter = Targets::new().with_target("kcm", level).with_default(Level::WARN);
+    let lines =
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level);
+    lines.finish().with(filter).init();
+}

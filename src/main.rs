@@ -1,0 +1,29 @@
+//! The `kcm` binary: reads flags, connects, and runs the chosen controllers until it is told to stop.
+
+mod controllers;
+mod flags;
+mod lifecycle;
+mod logging;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use flags::Flags;
+
+fn main() -> ExitCode {
+    let flags = match Flags::try_parse() {
+        Ok(flags) => flags,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(error) => return fail(&flags::one_line(&error)),
+    };
+    logging::init(flags.verbosity);
+    match lifecycle::run(&flags) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => fail(&format!("{error:#}")),
+    }
+}
+
+fn fail(cause: &str) -> ExitCode {
+    eprintln!("kcm: {cause}");
+    ExitCode::FAILURE
+}

@@ -1,0 +1,135 @@
+//! Each cached form against the server's JSON for the same object.
+
+use kcm_client::{Encoded, Request, Stop};
+use kcm_e2e::objects::{self, CONFIG_MAPS, PODS, RCS, report_status};
+use kcm_e2e::{Api, ControlPlane, wait_eq};
+use kcm_informer::{Cached, Factory, Meta, ObjectKey};
+use kcm_model::{Phase, Pod, ReplicationController};
+use serde_json::{Value, json};
+
+fn fetch<T: Cached>(api: &Api, path: kcm_client::Path) -> T {
+    T::decode(&api.try_send(Request::get(path).accept(T::ACCEPT)).expect("cannot read"))
+        .expect("cannot decode")
+}
+
+fn meta_of(json: &Value) -> Meta {
+    Meta::decode(&Encoded::from(json)).expect("cannot decode")
+}
+
+#[test]
+fn the_pod_view_agrees_with_the_json() {
+    let plane = ControlPlane::shared();
+    let (api, namespace) = (plane.admin(), plane.namespace("view"));
+    let container = |name, policy: Option<&str>| json!({"name": name, "image": "i", "restartPolicy": policy});
+    let status = |name, restarts| json!({"name": name, "image": "i", "imageID": "", "ready": true, "restartCount": restarts});
+    let owner = json!({"metadata": {"name": "web", "uid": "u-1"}});
+    api.create(
+        &PODS,
+        &namespace,
+        &json!({
+            "metadata": {
+                "name": "p",
+                "labels": {"b": "", "a": "1"},
+                "annotations": {"controller.kubernetes.io/pod-deletion-cost": "-7", "other": "é"},
+                "finalizers": ["example.com/keep"],
+                "ownerReferences": objects::controlled_by(&owner),
+            },
+            "spec": {
+                "nodeName": "node",
+                "initContainers": [container("once", None), container("sidecar", Some("Always"))],
+                "containers": [container("x", None), container("y", None)],
+            },
+        }),
+    );
+    api.send(report_status(
+        &namespace,
+        "p",
+        json!({
+            "phase": "Running",
+            "conditions": [
+                {"type": "Initialized", "status": "True", "lastTransitionTime": "2025-01-01T00:00:00Z"},
+                {"type": "Ready", "status": "True", "lastTransitionTime": "2025-01-02T03:04:05Z"},
+            ],
+            "initContainerStatuses": [status("once", 9), status("sidecar", 2)],
+            "containerStatuses": [status("x", 1), status("y", 4)],
+        }),
+    ));
+    let json =
+        api.send(Request::delete_with(PODS.object(&namespace, "p"), &json!({"gracePeriodSeconds": 17})));
+
+    let expected = Pod {
+        meta: meta_of(&json),
+        node_name: "node".into(),
+        phase: Phase::Running,
+        ready: true,
+        ready_since: "2025-01-02T03:04:05Z".parse().ok(),
+        deletion_cost: -7,
+        restarts: 4,
+        sidecar_restarts: 2,
+        rejection: None,
+    };
+    assert_eq!(fetch::<Pod>(&api, PODS.object(&namespace, "p")), expected);
+    assert_eq!(fetch::<Meta>(&api, PODS.object(&namespace, "p")), expected.meta);
+    let meta = expected.meta;
+    assert_eq!(
+        (meta.deletion.unwrap().grace_seconds, meta.generation, meta.labels.get("b")),
+        (17, 2, Some(""))
+    );
+    assert!(
+        meta.created.is_some()
+            && meta.finalizers.len() == 1
+            && meta.controller().unwrap().block_owner_deletion
+    );
+}
+
+#[test]
+fn only_a_pod_that_never_ran_counts_as_rejected() {
+    let plane = ControlPlane::shared();
+    let (api, namespace) = (plane.admin(), plane.namespace("view"));
+    let ran = json!([{"name": "app", "image": "i", "imageID": "", "ready": false, "restartCount": 0}]);
+    for (name, message, containers, expected) in [
+        ("evicted", "The node was low on memory", &ran, None),
+        ("rejected", "Pod was rejected: no room", &ran, Some("Why")),
+        ("silent", "", &Value::Null, Some("Why")),
+    ] {
+        api.create(&PODS, &namespace, &objects::pod(name, "x"));
+        let status =
+            json!({"phase": "Failed", "reason": "Why", "message": message, "containerStatuses": containers});
+        api.send(report_status(&namespace, name, status));
+        assert_eq!(
+            fetch::<Pod>(&api, PODS.object(&namespace, name)).rejection.as_deref(),
+            expected,
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_document_is_the_json_less_managed_fields() {
+    let plane = ControlPlane::shared();
+    let (api, namespace) = (plane.admin(), plane.namespace("view"));
+    let mut json = api.create(&RCS, &namespace, &objects::rc("web", 0));
+    let document = fetch::<ReplicationController>(&api, RCS.object(&namespace, "web"));
+    assert!(json["metadata"].as_object_mut().unwrap().remove("managedFields").is_some());
+    assert_eq!(document.parse::<Value>().unwrap(), json);
+    assert_eq!((document.meta(), document.template_labels.get("tier")), (&meta_of(&json), Some("fe")));
+}
+
+#[test]
+fn a_metadata_informer_follows_any_resource() {
+    let plane = ControlPlane::shared();
+    let (api, namespace) = (plane.admin(), plane.namespace("view"));
+    let listed =
+        api.create(&CONFIG_MAPS, &namespace, &json!({"metadata": {"name": "c"}, "data": {"k": "v"}}));
+    let (factory, stop) = (Factory::new(api.client().clone()).unwrap(), Stop::new());
+    let informer = factory.informer_of::<Meta>(CONFIG_MAPS).unwrap();
+    factory.start(&stop);
+    let _stop = stop.drop_guard();
+
+    let cached = || informer.get(&ObjectKey::new(&namespace, "c")).as_deref().cloned();
+    wait_eq(cached, Some(meta_of(&listed)));
+    let watched = api.patch(&CONFIG_MAPS, &namespace, "c", json!({"metadata": {"labels": {"a": "b"}}}));
+    wait_eq(cached, Some(meta_of(&watched)));
+    api.delete(&CONFIG_MAPS, &namespace, "c");
+    wait_eq(cached, None);
+}

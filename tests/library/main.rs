@@ -1,0 +1,6 @@
+//! The crates' public interfaces against a real API server.
+
+mod cache_forms;
+mod client;
+mod example;
+mod runtime;
