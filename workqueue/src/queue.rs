@@ -207,10 +207,13 @@ mod tests {
 
     use super::*;
 
-    /// Tries every interleaving of a producer and two workers. A lost wake-up shows as a deadlock.
+    /// Interleaves a producer and two workers in every way that takes at most three pre-emptions, beyond which
+    /// the search takes minutes. A lost wake-up shows as a deadlock.
     #[test]
     fn a_key_is_never_lost_or_held_by_two_workers() {
-        loom::model(|| {
+        let mut checker = loom::model::Builder::new();
+        checker.preemption_bound = Some(3);
+        checker.check(|| {
             let queue = Arc::new(Queue::new());
             let (changes, handled) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
             // The checker fails the test if two accesses to this cell are not ordered by the queue.

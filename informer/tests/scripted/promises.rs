@@ -20,7 +20,9 @@ fn undecodable(name: &str, version: u32) -> Value {
 fn the_store_changes_before_handlers_hear() {
     let (rig, mut watch) = Rig::synced();
     let (informer, (report, sizes)) = (rig.informer.clone(), mpsc::channel());
-    rig.informer.add_handler(move |_| report.send(informer.get(&key("a")).map(|widget| widget.size)).unwrap_or_default());
+    rig.informer.add_handler(move |_| {
+        report.send(informer.get(&key("a")).map(|widget| widget.size)).unwrap_or_default()
+    });
     assert_eq!(sizes.recv(), Ok(Some(1)));
     for (event_type, expected) in [("MODIFIED", Some(6)), ("DELETED", None)] {
         watch.send(&event(event_type, &widget("a", 6)));
@@ -36,7 +38,7 @@ fn a_relist_is_atomic_and_reports_what_vanished() {
     let unchanged = rig.informer.get(&key("c")).unwrap();
     let (informer, (report, totals)) = (rig.informer.clone(), mpsc::channel());
     rig.informer.add_handler(move |_| {
-        drop(report.send(informer.list().iter().map(|widget| widget.size).sum::<u32>()))
+        report.send(informer.list().iter().map(|widget| widget.size).sum::<u32>()).unwrap_or_default();
     });
 
     let _watch = rig.stream(&[widget("d", 8), widget("a", 7), widget("c", 3)], 9);

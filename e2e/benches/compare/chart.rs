@@ -1,0 +1,42 @@
+//! Draws each of our figures as a share of upstream's.
+
+use std::path::Path;
+
+use anyhow::Result;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use crate::report::Report;
+
+const LABEL_WIDTH: i32 = 400;
+/// The length of upstream's bar.
+const FULL_WIDTH: i32 = 380;
+const ROW_HEIGHT: i32 = 28;
+const UPSTREAM: RGBColor = RGBColor(220, 223, 228);
+const KCM: RGBColor = RGBColor(31, 111, 192);
+
+pub fn draw(report: &Report, path: &Path) -> Result<()> {
+    let size = (LABEL_WIDTH + FULL_WIDTH + 80, ROW_HEIGHT * (report.compared.len() as i32 + 2));
+    let canvas = SVGBackend::new(path, (size.0.unsigned_abs(), size.1.unsigned_abs())).into_drawing_area();
+    canvas.fill(&WHITE)?;
+    let write = |text: &str, at, side| {
+        canvas.draw_text(text, &TextStyle::from(("sans-serif", 16)).pos(Pos::new(side, VPos::Center)), at)
+    };
+    write(
+        "kcm (blue) as a share of kube-controller-manager (grey); less is better",
+        (size.0 / 2, 20),
+        HPos::Center,
+    )?;
+    for (row, (work, pair)) in (2..).zip(&report.compared) {
+        let (y, share) = (row * ROW_HEIGHT - 4, pair.kcm / pair.upstream);
+        let end = LABEL_WIDTH + (share * f64::from(FULL_WIDTH)) as i32;
+        write(work, (LABEL_WIDTH - 10, y), HPos::Right)?;
+        canvas.draw(&Rectangle::new(
+            [(LABEL_WIDTH, y - 10), (LABEL_WIDTH + FULL_WIDTH, y + 10)],
+            UPSTREAM.filled(),
+        ))?;
+        canvas.draw(&Rectangle::new([(LABEL_WIDTH, y - 10), (end, y + 10)], KCM.filled()))?;
+        write(&format!("{:.0}%", share * 100.0), (end + 6, y), HPos::Left)?;
+    }
+    Ok(canvas.present()?)
+}
