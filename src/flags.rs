@@ -39,7 +39,7 @@ pub struct Flags {
     /// Only false is accepted: there is no election, so run one instance
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true", value_parser = no_election)]
-    leader_elect: Option<bool>,
+    pub leader_elect: Option<bool>,
 
     /// Only 0 is accepted: no port is served
     #[arg(long, value_name = "PORT", value_parser = no_port)]

@@ -1,5 +1,6 @@
 //! Start and stop, in order.
 
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
@@ -17,15 +18,20 @@ const CONNECT_RETRY: Duration = Duration::from_secs(2);
 const STOP_GRACE: Duration = Duration::from_secs(10);
 
 pub fn run(flags: &Flags) -> Result<()> {
+    let connected = Arc::new(OnceLock::<Client>::new());
+    let moderated = connected.clone();
     // One thread does all I/O: decoding and syncs have their own, and every further one costs wake-ups.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve(flags));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .on_thread_park(move || moderated.get().into_iter().for_each(Client::moderate_wakeups))
+        .build()?;
+    let outcome = runtime.block_on(serve(flags, &connected));
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve(flags: &Flags) -> Result<()> {
+async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
     let chosen = controllers::select(&flags.controllers)?;
     let config = Config::from_kubeconfig(&flags.kubeconfig)?;
     let stop = stop_on_signal()?;
@@ -36,6 +42,12 @@ async fn serve(flags: &Flags) -> Result<()> {
         return Ok(());
     };
     contact?;
+    let client = connected.get_or_init(|| client);
+    if flags.leader_elect.is_none() {
+        tracing::warn!(
+            "there is no leader election: run one instance, and pass --leader-elect=false to confirm"
+        );
+    }
 
     let factory = Factory::new(client.for_component("shared-informers")?)?;
     let (ended, mut endings) = mpsc::unbounded_channel();

@@ -1,7 +1,7 @@
 //! Sends requests: pacing, time limits and retries.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use futures_util::future::join_all;
@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::connections::{Connections, Stream};
 use crate::framing::check_size;
+use crate::moderation::Moderation;
 use crate::pacing::{Pacer, Permit};
 use crate::streams::Body;
 use crate::{Config, Encoded, Error, Format, ListStream, Pacing, Request, Status, Stop, WatchStream};
@@ -38,6 +39,7 @@ struct Shared {
     /// Apart from `bulk`, so that a write does not queue behind a snapshot's bytes.
     calls: Connections,
     bulk: Connections,
+    moderation: Moderation,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,7 +61,13 @@ impl Client {
     pub fn new(config: &Config, pacing: Pacing, runtime: Handle) -> Result<Self, Error> {
         let (calls, bulk) = (Connections::new(config)?, Connections::new(config)?);
         Ok(Self {
-            shared: Arc::new(Shared { config: config.clone(), runtime, calls, bulk }),
+            shared: Arc::new(Shared {
+                config: config.clone(),
+                runtime,
+                calls,
+                bulk,
+                moderation: Moderation::default(),
+            }),
             user_agent: HeaderValue::from_static(PRODUCT),
             pacer: Arc::new(Pacer::new(pacing)),
             stop: Stop::new(),
@@ -82,6 +90,14 @@ impl Client {
     /// The runtime that does this client's I/O.
     pub fn runtime(&self) -> &Handle {
         &self.shared.runtime
+    }
+
+    /// Sleeps briefly if the server is slow, so that replies and events gather. Calling this from the runtime's
+    /// `on_thread_park` hook saves CPU under load.
+    pub fn moderate_wakeups(&self) {
+        if let Some(nap) = self.shared.moderation.nap(Instant::now()) {
+            std::thread::sleep(nap);
+        }
     }
 
     /// Sends a request and reads the whole reply.
@@ -149,11 +165,12 @@ impl Client {
             Shape::Watch => None,
             Shape::Object | Shape::List => self.stop.run_until_cancelled(self.pacer.admit()).await,
         };
-        if self.stop.is_cancelled() {
-            return Err((Error::Stopped, None));
-        }
+        let sent = Instant::now();
         let (mut response, stream) = self.exchange(request, shape).await.map_err(|error| (error, None))?;
         let code = response.status();
+        if shape == Shape::Object {
+            self.shared.moderation.observe(sent.elapsed(), Instant::now());
+        }
         if let Some(permit) = &permit {
             permit.answered(code.as_u16() == 429);
         }
@@ -171,8 +188,12 @@ impl Client {
         if !request.query.is_empty() {
             url.query_pairs_mut().extend_pairs(&request.query);
         }
-        let stream = if shape == Shape::Object { calls } else { bulk }.stream()?;
+        let stream = if shape == Shape::Object { calls } else { bulk }.stream().await?;
+        if self.stop.is_cancelled() {
+            return Err(Error::Stopped);
+        }
         let mut builder = stream
+            .http
             .request(request.method.clone(), url)
             .header(USER_AGENT, self.user_agent.clone())
             .header(ACCEPT, HeaderValue::from_static(request.accept.header(shape == Shape::List)));

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
-use crate::{Config, Error};
+use crate::{Config, Error, Path};
 
 const STREAMS_PER_CONNECTION: usize = 80;
 /// What the server may send ahead on one stream, and so what a slow reader costs in memory.
@@ -18,7 +19,12 @@ const PING_AFTER_SILENCE: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A right to one stream, until dropped.
-pub(crate) type Stream = Arc<reqwest::Client>;
+pub(crate) type Stream = Arc<Connection>;
+
+pub(crate) struct Connection {
+    pub http: reqwest::Client,
+    dialled: OnceCell<()>,
+}
 
 pub(crate) struct Connections {
     config: Config,
@@ -28,18 +34,32 @@ pub(crate) struct Connections {
 impl Connections {
     /// Builds the first client at once, so that unusable credentials fail here.
     pub fn new(config: &Config) -> Result<Self, Error> {
-        Ok(Self { open: Mutex::new(vec![Arc::new(build(config)?)]), config: config.clone() })
+        let first = Connection { http: build(config)?, dialled: ().into() };
+        Ok(Self { open: Mutex::new(vec![Arc::new(first)]), config: config.clone() })
     }
 
-    pub fn stream(&self) -> Result<Stream, Error> {
+    pub async fn stream(&self) -> Result<Stream, Error> {
+        let stream = self.with_room()?;
+        // A further connection is only needed in a burst. Until the server is known to speak HTTP/2, each request
+        // of that burst would do a TLS handshake of its own, so one harmless request goes ahead.
+        let dial = async || {
+            if let Ok(url) = Path::root("version").under(&self.config.server) {
+                drop(stream.http.get(url).timeout(CONNECT_TIMEOUT).send().await);
+            }
+        };
+        stream.dialled.get_or_init(dial).await;
+        Ok(stream)
+    }
+
+    fn with_room(&self) -> Result<Stream, Error> {
         let mut open = self.open.lock();
         // The list's own reference counts as one.
-        if let Some(client) = open.iter().find(|client| Arc::strong_count(client) <= STREAMS_PER_CONNECTION) {
-            return Ok(client.clone());
+        if let Some(connection) = open.iter().find(|open| Arc::strong_count(open) <= STREAMS_PER_CONNECTION) {
+            return Ok(connection.clone());
         }
-        let client = Arc::new(build(&self.config)?);
-        open.push(client.clone());
-        Ok(client)
+        let connection = Arc::new(Connection { http: build(&self.config)?, dialled: OnceCell::new() });
+        open.push(connection.clone());
+        Ok(connection)
     }
 }
 
@@ -47,6 +67,7 @@ fn build(config: &Config) -> Result<reqwest::Client, Error> {
     let mut builder = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(None)
         .tcp_keepalive(PING_AFTER_SILENCE)
         .http2_keep_alive_interval(PING_AFTER_SILENCE)
         .http2_keep_alive_timeout(PING_TIMEOUT)

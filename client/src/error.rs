@@ -61,6 +61,14 @@ impl Error {
         self.code() == Some(409) && !self.is_already_exists()
     }
 
+    /// A UID precondition failed. Only the text tells this from a conflict that a webhook reports.
+    pub fn is_other_uid(&self) -> bool {
+        self.is_conflict()
+            && ["UID in the precondition", "UID in precondition"]
+                .iter()
+                .any(|text| self.to_string().contains(text))
+    }
+
     /// The object failed validation.
     pub fn is_invalid(&self) -> bool {
         self.code() == Some(422)

@@ -154,7 +154,9 @@ impl<'a> Section<'a> {
         let server = self.text("server")?.ok_or("the cluster has no server")?;
         Url::parse(server)
             .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https") && url.password().is_none())
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            // The address is logged, so it may hold no credential.
+            .filter(|url| !url.authority().contains('@') && url.query().is_none())
             .ok_or_else(|| "server must be a URL such as https://host:6443".to_owned())
     }
 
@@ -252,7 +254,8 @@ users:
             ("name: broken", "name: main", r#"context "main" is defined twice"#),
             ("users:", "users: null\nothers:", r#"user "me" is not defined"#),
             ("https://", "", "server must be a URL"),
-            ("https://", "https://me:hush@", "server must be a URL"),
+            ("https://", "https://hush@", "server must be a URL"),
+            ("6443", "6443?token=hush", "server must be a URL"),
             ("6443", "6443\n    certificate-authority-data: aHVzaA==", "holds no PEM certificate"),
             ("6443", "6443\n    certificate-authority: gone.pem", r#""gone.pem": No such file"#),
             ("token: hush", "token: [hush", "not a valid kubeconfig at line"),

@@ -10,6 +10,7 @@ mod error;
 pub mod events;
 mod framing;
 mod kubeconfig;
+mod moderation;
 mod pacing;
 mod request;
 mod resource;

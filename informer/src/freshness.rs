@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use kcm_client::{Accept, Error, Request, Resource, Stop};
+use kcm_client::{Accept, Encoded, Error, Request, Resource, Stop};
 
 use crate::informer::Shared;
 use crate::store::Store;
@@ -85,6 +85,11 @@ pub(crate) struct Waiters {
 }
 
 impl<T: Cached> Shared<T> {
+    pub async fn list_named(&self, key: &ObjectKey) -> Result<Vec<Encoded>, Error> {
+        let request = Request::get(self.resource.collection(&key.namespace)).named(&key.name);
+        self.client.list(&request.accept(Accept::Metadata)).await?.collect().await
+    }
+
     pub fn wake_waiters(&self) {
         let mut waiters = self.waiters.lock();
         let store = self.store.read();
@@ -137,10 +142,7 @@ impl<T: Cached> Freshness for Informer<T> {
     }
 
     fn read_fresh(&self, key: &ObjectKey) -> Result<Option<Meta>, Error> {
-        let Shared { client, resource, .. } = &*self.0;
-        let request =
-            Request::get(resource.collection(&key.namespace)).named(&key.name).accept(Accept::Metadata);
-        let items = client.runtime().block_on(async { client.list(&request).await?.collect().await })?;
+        let items = self.0.client.runtime().block_on(self.0.list_named(key))?;
         Ok(items.first().map(Meta::decode).transpose()?)
     }
 

@@ -20,6 +20,8 @@ pub(crate) struct Ingest<T> {
     snapshot_has_gap: bool,
     /// Whether the watch had one. Later events are then dropped, so that the store's version stays true.
     needs_snapshot: bool,
+    /// Stored objects missing from a snapshot with a gap, which the reflector must ask about one by one.
+    pub unaccounted: Vec<ObjectKey>,
 }
 
 enum Item<T> {
@@ -29,7 +31,13 @@ enum Item<T> {
 
 impl<T> Ingest<T> {
     pub fn new() -> Self {
-        Self { handlers: Vec::new(), snapshot: Vec::new(), snapshot_has_gap: false, needs_snapshot: false }
+        Self {
+            handlers: Vec::new(),
+            snapshot: Vec::new(),
+            snapshot_has_gap: false,
+            needs_snapshot: false,
+            unaccounted: Vec::new(),
+        }
     }
 }
 
@@ -100,10 +108,13 @@ impl<T: Cached> Shared<T> {
         let items = std::mem::take(&mut ingest.snapshot);
         let mut store = self.store.write();
         let mut changes = Vec::new();
-        // With a gap, any of the missing objects could be the one that was unreadable.
-        if !std::mem::take(&mut ingest.snapshot_has_gap) {
+        let missing = vanished(&store, &items);
+        if std::mem::take(&mut ingest.snapshot_has_gap) {
+            // Any of the missing objects could be the one that was unreadable.
+            ingest.unaccounted = missing;
+        } else {
             store.unreadable.clear();
-            for key in vanished(&store, &items) {
+            for key in missing {
                 changes.extend(store.remove(&key).map(|old| Change::Deleted { old, tombstone: true }));
             }
         }
@@ -141,6 +152,15 @@ impl<T: Cached> Shared<T> {
             }
         }
         self.announce(&ingest, &changes);
+    }
+
+    pub fn confirm_deleted(&self, key: &ObjectKey) {
+        let ingest = self.ingest.lock();
+        let mut store = self.store.write();
+        store.unreadable.remove(key);
+        let change = store.remove(key).map(|old| Change::Deleted { old, tombstone: true });
+        drop(store);
+        self.announce(&ingest, change.as_slice());
     }
 
     pub fn resync(&self) {

@@ -73,6 +73,13 @@ impl<T: Cached> Reflector<T> {
         }
         self.version_is_unusable = outcome.is_err() && since == Version::default();
         self.ingest(Shared::discard_snapshot).await;
+        self.lane.flush().await;
+        let unaccounted = std::mem::take(&mut self.shared.ingest.lock().unaccounted);
+        for key in unaccounted {
+            if self.shared.list_named(&key).await?.is_empty() {
+                self.ingest(move |shared| shared.confirm_deleted(&key)).await;
+            }
+        }
         outcome
     }
 

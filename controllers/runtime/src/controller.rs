@@ -12,7 +12,7 @@ use kcm_informer::{Cached, Informer, Meta, ObjectKey, Uid};
 use kcm_workqueue::Queue;
 use parking_lot::Mutex;
 
-use crate::expectations::{Cache, Expectations};
+use crate::expectations::{Cache, Expectations, FIRST_CHECK};
 use crate::{Next, Reconciler, Result, Writer, workers};
 
 /// A reconciler with its queue and caches, made by a [`Builder`](crate::Builder).
@@ -104,6 +104,9 @@ impl<R: Reconciler> Controller<R> {
         let mut memory = self.memories.take(object.meta());
         if let Some(outcome) = self.sync_unless_held(key, &mut memory) {
             self.conclude(key, outcome, stop);
+            if memory.expectations.are_pending() {
+                self.queue.add_after(key.clone(), FIRST_CHECK);
+            }
         }
         self.memories.put_back(key, memory, &self.own);
     }

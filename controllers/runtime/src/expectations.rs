@@ -4,14 +4,17 @@
 //! fresh read shows that the cache is right. Writes whose outcome is unknown are *doubts*. No read can settle
 //! those, since the write may still be on its way, so the next sync repeats the very same write.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kcm_client::Resource;
-use kcm_informer::{Freshness, Meta, ObjectKey, Write};
+use kcm_informer::{Freshness, Meta, ObjectKey, Uid, Write};
 
-const FIRST_CHECK: Duration = Duration::from_secs(5);
+pub(crate) const FIRST_CHECK: Duration = Duration::from_secs(5);
 const LONGEST_BETWEEN_CHECKS: Duration = Duration::from_secs(60);
+/// A delete that has not landed after several of the server's time limits never will.
+const DOUBTFUL_DELETE_LIFETIME: Duration = Duration::from_secs(300);
 
 pub(crate) type Cache = Arc<dyn Freshness>;
 
@@ -22,7 +25,8 @@ pub(crate) struct Expectations {
     /// When the next fresh read is due, and the pause that led up to it.
     check: Option<(Instant, Duration)>,
     doubtful_creates: Vec<(Cache, ObjectKey)>,
-    doubtful_deletes: Vec<(Cache, Write)>,
+    /// By UID, with the time of the last try.
+    doubtful_deletes: HashMap<Uid, (Expected, Instant)>,
 }
 
 struct Expected {
@@ -33,7 +37,7 @@ struct Expected {
 
 impl Expectations {
     pub fn expect(&mut self, cache: &Cache, write: Write) {
-        self.unseen.push(Expected { cache: cache.clone(), write, has_waker: false });
+        self.unseen.push(Expected::new(cache, write));
     }
 
     pub fn doubt_create(&mut self, cache: &Cache, key: ObjectKey) {
@@ -53,17 +57,18 @@ impl Expectations {
         Some(self.doubtful_creates.swap_remove(position).1)
     }
 
-    pub fn doubt_delete(&mut self, cache: &Cache, object: &Meta) {
-        if !self.may_have_deleted(object) {
-            self.doubtful_deletes
-                .push((cache.clone(), Write::Deleted(object.key.clone(), object.uid.clone())));
-        }
+    pub fn doubt_delete(&mut self, cache: &Cache, object: &Meta, now: Instant) {
+        let write = Write::Deleted(object.key.clone(), object.uid.clone());
+        self.doubtful_deletes.insert(object.uid.clone(), (Expected::new(cache, write), now));
     }
 
     pub fn may_have_deleted(&self, object: &Meta) -> bool {
-        self.doubtful_deletes
-            .iter()
-            .any(|(_, write)| matches!(write, Write::Deleted(_, uid) if *uid == object.uid))
+        self.doubtful_deletes.contains_key(&object.uid)
+    }
+
+    /// Whether the caches are due to change. If they miss that change, no event will wake the key.
+    pub fn are_pending(&self) -> bool {
+        !self.unseen.is_empty() || !self.doubtful_deletes.is_empty()
     }
 
     /// Returns `None` if the key may be synced. Otherwise a waker will fire when it is worth asking again, and
@@ -76,7 +81,7 @@ impl Expectations {
         while let Some(newest) = self.unseen.last_mut() {
             let (due, pause) = self.check.get_or_insert((now + FIRST_CHECK, FIRST_CHECK));
             let overdue = now >= *due;
-            if newest.cache.has_seen(&newest.write) || (overdue && newest.is_moot()) {
+            if newest.is_seen() || (overdue && newest.is_moot()) {
                 self.unseen.pop();
                 continue;
             }
@@ -92,12 +97,23 @@ impl Expectations {
         (self.unseen, self.check) = Default::default();
         // Before the sync reads the caches, so that it counts every object whose name is dropped here.
         self.doubtful_creates.retain(|(cache, key)| !cache.contains(key));
-        self.doubtful_deletes.retain(|(cache, write)| !cache.has_seen(write));
+        self.doubtful_deletes.retain(|_, (delete, tried)| {
+            let settled = delete.is_seen() || (now - *tried > DOUBTFUL_DELETE_LIFETIME && delete.is_moot());
+            !settled
+        });
         None
     }
 }
 
 impl Expected {
+    fn new(cache: &Cache, write: Write) -> Self {
+        Self { cache: cache.clone(), write, has_waker: false }
+    }
+
+    fn is_seen(&self) -> bool {
+        self.cache.has_seen(&self.write)
+    }
+
     /// Whether the cache agrees with the server about the object, although it never showed the write.
     fn is_moot(&self) -> bool {
         let resource = self.cache.resource();
@@ -194,6 +210,20 @@ mod tests {
         assert_eq!([0, 5].map(&mut hold_at), [Some(5), Some(10)]);
         cache.current.lock().push("a");
         assert_eq!(hold_at(15), None);
+    }
+
+    #[test]
+    fn a_doubtful_delete_is_forgotten_only_when_old_and_disproved() {
+        let (scripted, mut expectations) = (Arc::new(Scripted::default()), Expectations::default());
+        let (pod, start) = (Meta { key: ObjectKey::new("ns", "a"), ..Meta::default() }, Instant::now());
+        expectations.doubt_delete(&(scripted.clone() as Cache), &pod, start);
+        for (second, current, expected) in
+            [(299, vec!["a"], true), (301, vec![], true), (302, vec!["a"], false)]
+        {
+            *scripted.current.lock() = current;
+            assert_eq!(expectations.hold(start + Duration::from_secs(second), || || ()), None);
+            assert_eq!(expectations.may_have_deleted(&pod), expected);
+        }
     }
 
     #[test]

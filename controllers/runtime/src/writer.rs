@@ -1,5 +1,7 @@
 //! The path that every write of a sync takes.
 
+use std::time::Instant;
+
 use kcm_client::events::{EventRecorder, ObjectReference, Severity};
 use kcm_client::{Accept, Client, DecodeError, Encoded, Error, Patch, Path, Request, Resource};
 use kcm_informer::{Cached, Document, Meta, ObjectKey, View, Write};
@@ -62,7 +64,7 @@ impl<'a> Writer<'a> {
         let cache = self.cache(resource);
         let mut conclude = |object: &Meta, reply: Result<Encoded, Error>| {
             let outcome = match reply {
-                Err(error) if error.is_not_found() || error.is_conflict() => Ok(Deleted::Already),
+                Err(error) if error.is_not_found() || error.is_other_uid() => Ok(Deleted::Already),
                 reply => reply.map(|_| Deleted::Now),
             };
             match (cache, &outcome) {
@@ -71,7 +73,7 @@ impl<'a> Writer<'a> {
                     self.expectations.expect(cache, Write::Deleted(object.key.clone(), object.uid.clone()));
                 }
                 (_, Err(error)) if !error.outcome_is_unknown() => {}
-                (Some(cache), _) => self.expectations.doubt_delete(cache, object),
+                (Some(cache), _) => self.expectations.doubt_delete(cache, object, Instant::now()),
             }
             outcome
         };
@@ -122,6 +124,9 @@ impl<'a> Writer<'a> {
         reply: Result<Encoded, Error>,
     ) -> Result<Meta, Error> {
         let stored = Meta::decode(&reply?)?;
+        if stored.key.name.is_empty() {
+            return Err(DecodeError::new("a Status came in place of the object").into());
+        }
         if let Some(cache) = self.cache(resource) {
             self.expectations.expect(cache, Write::from_reply(&stored));
         }

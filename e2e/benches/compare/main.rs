@@ -32,12 +32,12 @@ struct Flags {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
-    Large,
-    Distinct,
     Churn,
+    Rounds,
     Defaults,
     Latency,
-    Rounds,
+    Large,
+    Distinct,
 }
 
 fn main() -> Result<()> {

@@ -96,13 +96,19 @@ fn an_undecodable_object_costs_only_itself() {
     let (rig, mut watch) = Rig::synced();
     watch.send(&event("MODIFIED", &undecodable("a", 6)));
     watch.send(&event("ADDED", &widget("b", 7)));
-    rig.heard.next(&["add b@7"]);
+    watch.send(&event("ADDED", &widget("gone", 7)));
+    rig.heard.next(&["add b@7", "add gone@7"]);
     assert!(rig.size("a") == Some(1) && rig.informer.is_unreadable(&key("a")));
 
-    // An object without a name could be any of them: the watch gives way to a snapshot, and that deletes nothing.
+    // An object without a name could be any of them: the watch gives way to a snapshot, and what that lacks is asked for by name.
     watch.send(&event("DELETED", &json!({"metadata": 7})));
     let mut watch = rig.stream(&[undecodable("a", 6), json!({}), widget("c", 8)], 9);
-    rig.heard.next(&["add c@8"]);
+    for _ in 0..2 {
+        let read = rig.peer.expect(&["fieldSelector"]);
+        let found = if read.line.ends_with("gone") { vec![] } else { vec![json!({})] };
+        read.reply(200, &page(&found, 9, ""));
+    }
+    rig.heard.next(&["add c@8", "tombstone gone@7"]);
     assert_eq!([rig.size("a"), rig.size("b")], [Some(1), Some(7)]);
 
     watch.send(&event("MODIFIED", &widget("a", 10)));

@@ -71,7 +71,9 @@ impl<V: View + Deref<Target = ReplicaOwner>> Reconciler for Replicas<V> {
     fn sync(&self, owner: &Document<V>, pause: &mut CreatePause, writer: &mut Writer<'_>) -> Result<Next> {
         let meta = owner.meta();
         let candidates = self.pods.candidates(meta, &owner.selector);
-        if let Some(notice) = pause.observe(&candidates, || template::fingerprint(owner), Instant::now()) {
+        if let Some(notice) =
+            pause.observe(&candidates, &owner.selector, || template::fingerprint(owner), Instant::now())
+        {
             writer.event(Severity::Warning, "ReplacementBackOff", &notice);
         }
 
