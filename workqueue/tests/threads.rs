@@ -1,5 +1,6 @@
 //! The queue on real threads and the real clock.
 
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,13 +13,16 @@ fn a_timer_wakes_a_worker_that_is_already_waiting() {
     let queue = Queue::new();
     queue.add_after("late", HOUR);
     queue.add_after("never", Duration::MAX);
+    // Between rounds the worker goes back to waiting for the late timer.
+    let (report, taken) = mpsc::channel();
     thread::scope(|scope| {
-        let worker = scope.spawn(|| queue.get().map(|key| (*key, Instant::now())));
-        let start = Instant::now();
-        queue.add_after("soon", Duration::from_millis(20));
-        let (key, at) = worker.join().unwrap().unwrap();
-        assert_eq!(key, "soon");
-        assert!(at - start >= Duration::from_millis(20));
+        scope.spawn(|| (0..20).for_each(|_| report.send(queue.get().map(|key| *key)).unwrap()));
+        for _ in 0..20 {
+            let start = Instant::now();
+            queue.add_after("soon", Duration::from_millis(2));
+            assert_eq!(taken.recv(), Ok(Some("soon")));
+            assert!(start.elapsed() >= Duration::from_millis(2));
+        }
     });
 }
 

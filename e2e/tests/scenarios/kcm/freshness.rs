@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kcm_e2e::objects::{self, PODS};
+use kcm_client::{Patch, Request};
+use kcm_e2e::objects::{self, PODS, RCS};
 use kcm_e2e::proxy::{Action, Gate, Protocol, Seen};
 use kcm_e2e::{ControlPlane, Program, User, wait_eq, wait_until, wait_within};
 use serde_json::json;
@@ -61,15 +62,39 @@ fn a_frozen_watch_is_replaced_with_no_write_to_show_it() {
 
 #[test]
 fn a_pod_created_and_deleted_unseen_does_not_hold_its_owner() {
-    let scene = Scene::start();
-    scene.proxy.watches("pods").hold();
-    scene.create_rc(&objects::rc("web", 2));
-    wait_eq(|| scene.answered_creates(), 2);
+    let mut scene = Scene::prepare();
+    // With its status already right, the sync writes nothing that would wake the owner again.
+    scene.create_rc(&objects::rc("web", 1));
+    let status = json!({"status": {"observedGeneration": 1}});
+    scene.api.send(Request::patch(RCS.object(&scene.namespace, "web").join("status"), &Patch::Merge(status)));
+    let gate = scene.gate_creates();
+    scene.start_manager(Program::UNLIMITED);
+    scene.proxy.watches("pods").freeze();
+    gate.open();
+    wait_eq(|| scene.answered_creates(), 1);
     scene.delete_pod(&scene.live_pods()[0]);
     scene.proxy.expire_watches("pods");
-    scene.proxy.watches("pods").release();
-    scene.settles_at(2, 2);
-    assert_eq!(scene.pod_requests("POST").len(), 3);
+    scene.settles_at(1, 1);
+    assert_eq!(scene.pod_requests("POST").len(), 2);
+}
+
+#[test]
+fn a_delete_spares_another_pod_of_the_same_name() {
+    let scene = Scene::start();
+    scene.create_rc(&objects::rc("web", 1));
+    scene.settles_at(1, 1);
+    let gate = Gate::shut();
+    let gated = Action::ForwardAfter(gate.clone());
+    scene.intercept_pods("DELETE", move |_| gated.clone());
+    scene.scale(0);
+    wait_eq(|| scene.pod_requests("DELETE").len(), 1);
+    let name = scene.live_pods().remove(0);
+    scene.delete_pod(&name);
+    scene.create_pod(&objects::pod(&name, "db"));
+    gate.open();
+    wait_eq(|| scene.status("replicas"), 0);
+    assert_eq!((scene.pod_requests("DELETE")[0].code(), scene.live_pods()), (Some(409), vec![name]));
+    assert!(!scene.status_writes().iter().any(|write| write.json().to_string().contains("FailedDelete")));
 }
 
 #[test]
@@ -133,9 +158,10 @@ fn a_delete_whose_reply_is_lost_costs_no_second_pod() {
     // From now on the ranking prefers the other pod.
     let victim = scene.pod_requests("DELETE")[0].path.clone();
     let survivor = scene.live_pods().into_iter().find(|name| !victim.ends_with(name)).unwrap();
-    let cheap = json!({"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "-1"}}});
-    scene.api.patch(&PODS, &scene.namespace, &survivor, cheap);
-    scene.round_trip();
+    let cheap = json!({"controller.kubernetes.io/pod-deletion-cost": "-1"});
+    let patch = json!({"metadata": {"annotations": cheap, "labels": {"tier": null}}});
+    scene.api.patch(&PODS, &scene.namespace, &survivor, patch);
+    wait_eq(|| scene.status("fullyLabeledReplicas"), 1);
     scene.proxy.stop_intercepting();
     scene.provoke_sync();
     wait_eq(|| scene.live_pods().len(), 1);

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kcm_client::{Patch, Request};
 use kcm_e2e::objects::{self, RCS, ago, running_status};
 use kcm_e2e::proxy::{Action, Gate, Seen};
-use kcm_e2e::{Program, wait_eq, wait_for};
+use kcm_e2e::{Program, wait_eq};
 use serde_json::{Value, json};
 
 use crate::scene::Scene;
@@ -15,15 +15,16 @@ fn pods_become_available_with_no_further_event() {
     scene.create_web(2);
     scene.edit("web", json!({"spec": {"minReadySeconds": 10}}));
     scene.settles_at(2, 2);
-    let since = [ago(4), ago(0)];
+    let mut changes = scene.api.watch(&RCS, &scene.namespace);
+    let since = [ago(7), ago(0)];
     for (pod, since) in scene.live_pods().iter().zip(&since) {
         scene.report(pod, running_status(&Value::Null, since));
     }
     for (available, since) in (1..).zip(since) {
-        let seen_at = wait_for("availability", || {
-            (scene.status("availableReplicas") >= available).then(Timestamp::now)
-        });
-        assert!(seen_at.duration_since(since.parse().unwrap()).as_secs() >= 10);
+        let reported = changes
+            .find_map(|(_, rc)| rc["status"]["availableReplicas"].as_u64().filter(|&n| n >= available));
+        assert_eq!(reported, Some(available));
+        assert!(Timestamp::now().duration_since(since.parse().unwrap()).as_secs() >= 10);
     }
     assert_eq!(scene.status("readyReplicas"), 2);
 }
