@@ -3,17 +3,18 @@
 use anyhow::{Result, bail};
 use kcm_client::{Client, Stop};
 use kcm_informer::Factory;
+use kcm_runtime::LastWrites;
 use kcm_workloads::replication::{self, BURST_REPLICAS, ReplicationManager};
 
 use crate::flags::Flags;
 
 /// A controller that is wired to its informers. Runs until told to stop.
-pub type Runnable = Box<dyn FnOnce(&Stop) + Send>;
+pub type Runnable = Box<dyn FnOnce(&Stop) -> LastWrites + Send>;
 
 pub struct Entry {
     /// The canonical name for `--controllers`, then older ones.
     pub names: &'static [&'static str],
-    /// The name in the user agent.
+    /// The name of its service account, and its name in the user agent.
     pub component: &'static str,
     pub build: fn(&Flags, &Factory, &Client) -> Result<Runnable>,
 }

@@ -3,8 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgAction, Parser, value_parser};
+use anyhow::{Result, anyhow};
+use clap::{ArgAction, Args, Parser, ValueEnum, value_parser};
 use kcm_client::Pacing;
+use kcm_client::election::Settings;
+
+use crate::go_values::{boolean, duration};
 
 /// What kube-controller-manager uses for the rate flag that is not given.
 const UPSTREAM_QPS: f64 = 20.0;
@@ -16,9 +20,18 @@ const LIBRARY_QPS: f64 = 5.0;
 #[derive(Debug, Parser)]
 #[command(name = "kcm", version, args_override_self = true)]
 pub struct Flags {
-    /// The kubeconfig whose current context gives the API server and credentials
+    /// The kubeconfig whose current context gives the API server and credentials [default: the pod's own]
     #[arg(long, value_name = "FILE")]
-    pub kubeconfig: PathBuf,
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The API server's address, in place of the kubeconfig's
+    #[arg(long, value_name = "URL")]
+    pub master: Option<String>,
+
+    /// Let each controller act as its own service account in kube-system
+    #[arg(long, default_value = "false", value_parser = boolean, action = ArgAction::Set)]
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub use_service_account_credentials: bool,
 
     /// Controllers to run: '*' for all, 'name' to add one, '-name' to leave one out
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
@@ -36,11 +49,6 @@ pub struct Flags {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     kube_api_burst: Option<u32>,
 
-    /// Only false is accepted: there is no election, so run one instance
-    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
-    #[arg(default_missing_value = "true", value_parser = no_election)]
-    pub leader_elect: Option<bool>,
-
     /// Only 0 is accepted: no port is served
     #[arg(long, value_name = "PORT", value_parser = no_port)]
     secure_port: Option<u16>,
@@ -48,9 +56,72 @@ pub struct Flags {
     /// Log detail: 4 adds every sync and retry, 6 every wait for a cache
     #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value_t = 0)]
     pub verbosity: u8,
+
+    /// How log lines are written
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub logging_format: LogFormat,
+
+    #[command(flatten, next_help_heading = "Leader election")]
+    election: ElectionFlags,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Args)]
+struct ElectionFlags {
+    /// Run controllers only while holding the Lease
+    #[arg(long, default_value = "true", value_parser = boolean, action = ArgAction::Set)]
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    leader_elect: bool,
+
+    /// How long a standby waits after the last renewal that it saw
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration)]
+    leader_elect_lease_duration: Duration,
+
+    /// How long a leader goes on after its last renewal
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    leader_elect_renew_deadline: Duration,
+
+    /// The time between renewals
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration)]
+    leader_elect_retry_period: Duration,
+
+    /// The kind of lock
+    #[arg(long, value_name = "KIND", default_value = "leases", value_parser = ["leases"])]
+    leader_elect_resource_lock: String,
+
+    /// The Lease's name
+    #[arg(long, value_name = "NAME", default_value = "kube-controller-manager")]
+    leader_elect_resource_name: String,
+
+    /// The Lease's namespace
+    #[arg(long, value_name = "NAME", default_value = "kube-system")]
+    leader_elect_resource_namespace: String,
 }
 
 impl Flags {
+    /// The election to take part in, if any.
+    pub fn election(&self) -> Result<Option<Settings>> {
+        let flags = &self.election;
+        if !flags.leader_elect {
+            return Ok(None);
+        }
+        let settings = Settings {
+            namespace: flags.leader_elect_resource_namespace.clone(),
+            name: flags.leader_elect_resource_name.clone(),
+            identity: format!("{}_{}", nix::unistd::gethostname()?.display(), uuid::Uuid::new_v4()),
+            lease_duration: flags.leader_elect_lease_duration,
+            renew_deadline: flags.leader_elect_renew_deadline,
+            retry_period: flags.leader_elect_retry_period,
+        };
+        settings.check().map_err(|fault| anyhow!("--leader-elect: {fault}"))?;
+        Ok(Some(settings))
+    }
+
     pub fn pacing(&self) -> Pacing {
         if self.kube_api_qps.is_none() && self.kube_api_burst.is_none() {
             return Pacing::Adaptive;
@@ -71,13 +142,6 @@ pub fn one_line(error: &clap::Error) -> String {
 
 fn finite(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate: &f64| rate.is_finite()).ok_or("not a number")
-}
-
-fn no_election(text: &str) -> Result<bool, &'static str> {
-    match text {
-        "false" | "False" | "FALSE" | "f" | "F" | "0" => Ok(false),
-        _ => Err("leader election is not supported; run one instance"),
-    }
 }
 
 fn no_port(text: &str) -> Result<u16, &'static str> {
@@ -109,6 +173,25 @@ mod tests {
     }
 
     #[test]
+    fn election_is_on_by_default_and_its_times_must_be_safe() {
+        for (line, expected) in [
+            ("", Some(Some(15))),
+            ("--leader-elect=false --leader-elect --leader-elect-lease-duration 1m", Some(Some(60))),
+            ("--leader-elect=0 --leader-elect-retry-period=0", Some(None)),
+            ("--leader-elect-lease-duration=10s", None),
+            ("--leader-elect-retry-period=9s", None),
+            ("--leader-elect-retry-period=0", None),
+        ] {
+            let election = parse(line).unwrap().election().ok();
+            assert_eq!(
+                election.map(|on| on.map(|settings| settings.lease_duration.as_secs())),
+                expected,
+                "{line}"
+            );
+        }
+    }
+
+    #[test]
     fn repeated_lists_add_up() {
         assert_eq!(parse("--controllers -a,b --controllers=c").unwrap().controllers, ["-a", "b", "c"]);
     }
@@ -116,8 +199,8 @@ mod tests {
     #[test]
     fn what_cannot_be_honoured_is_refused_by_name() {
         for flag in [
-            "--leader-elect",
-            "--leader-elect=true",
+            "--leader-elect=maybe",
+            "--leader-elect-resource-lock=endpoints",
             "--secure-port=10257",
             "--kube-api-qps=NaN",
             "--nonsense",

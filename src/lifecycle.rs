@@ -1,21 +1,31 @@
 //! Start and stop, in order.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use kcm_client::{Client, Config, Error, Path, Request, Stop};
+use anyhow::{Result, bail};
+use kcm_client::events::{ApiRecorder, EventRecorder, Severity};
+use kcm_client::{Client, Config, Error, Fence, Path, Request, Stop};
 use kcm_informer::Factory;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use crate::controllers::{self, Runnable};
+use crate::controllers::{self, Entry, Runnable};
 use crate::flags::Flags;
+use crate::leadership::Leadership;
+
+/// The name under which the cluster knows us, in Events, audit logs and `managedFields`.
+const UPSTREAM_NAME: &str = "kube-controller-manager";
+const UPSTREAM_VERSION: &str = "v1.34.3";
+const ACCOUNT_NAMESPACE: &str = "kube-system";
 
 const CONNECT_RETRY: Duration = Duration::from_secs(2);
 /// How long requests already sent get to finish. Well inside a pod's default grace period of 30 s.
 const STOP_GRACE: Duration = Duration::from_secs(10);
+/// How long the last writes get to show in the caches. Longer would cost the successor more than it saves.
+const DRAIN_LIMIT: Duration = Duration::from_millis(500);
 
 pub fn run(flags: &Flags) -> Result<()> {
     let connected = Arc::new(OnceLock::<Client>::new());
@@ -32,42 +42,120 @@ pub fn run(flags: &Flags) -> Result<()> {
 }
 
 async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
-    let chosen = controllers::select(&flags.controllers)?;
-    let config = Config::from_kubeconfig(&flags.kubeconfig)?;
+    let (chosen, election) = (controllers::select(&flags.controllers)?, flags.election()?);
+    let kubeconfig = flags.kubeconfig.as_deref().filter(|path| !path.as_os_str().is_empty());
+    let config = Config::load(kubeconfig, flags.master.as_deref().filter(|master| !master.is_empty()))?;
     let stop = stop_on_signal()?;
-    let client = Client::new(&config, flags.pacing(), tokio::runtime::Handle::current())
-        .with_context(|| format!("kubeconfig {:?}: unusable certificate or key", flags.kubeconfig))?
-        .until(stop.clone());
+    let client = Client::new(&config, flags.pacing(), tokio::runtime::Handle::current())?
+        .with_user_agent(&user_agent())?;
     let Some(contact) = stop.run_until_cancelled(first_contact(&client, &config)).await else {
         return Ok(());
     };
     contact?;
     let client = connected.get_or_init(|| client);
-    if flags.leader_elect.is_none() {
-        tracing::warn!(
-            "there is no leader election: run one instance, and pass --leader-elect=false to confirm"
-        );
-    }
 
+    // Informers run until the exit: a standby keeps them warm, and a stopping leader reads its last writes.
     let factory = Factory::new(client.for_component("shared-informers")?)?;
-    let (ended, mut endings) = mpsc::unbounded_channel();
-    for entry in chosen {
-        let controller = (entry.build)(flags, &factory, &client.for_component(entry.component)?)?;
-        spawn(entry.component, controller, stop.clone(), ended.clone())?;
-    }
-    factory.start(&stop);
+    let fence = Fence::default();
+    let writer =
+        if election.is_some() { client.behind(fence.clone()) } else { client.clone() }.until(stop.clone());
+    let controllers =
+        chosen.into_iter().map(|entry| build(entry, flags, &factory, &writer)).collect::<Result<_>>()?;
+    factory.start(&Stop::new());
 
+    let Some(settings) = election else { return run_controllers(controllers, &stop).await.map(drop) };
+    let identity = settings.identity.clone();
+    tracing::info!(
+        identity,
+        lease = format!("{}/{}", settings.namespace, settings.name),
+        "standing for election"
+    );
+    let mut leadership = Leadership::campaign(&config, &user_agent(), settings, fence)?;
+    let Some(victory) = stop.run_until_cancelled(&mut leadership.won).await.transpose()? else {
+        return leadership.resign(None).await;
+    };
+    tracing::info!(identity, "became leader");
+    let message = format!("{identity} became leader");
+    ApiRecorder::new(&writer, UPSTREAM_NAME).record(
+        &victory.lease,
+        Severity::Normal,
+        "LeaderElection",
+        &message,
+    );
+    factory.take_over(&victory.handover);
+
+    let ending = tokio::select! {
+        lost = leadership.lost() => return Err(lost),
+        ending = run_controllers(controllers, &stop) => ending?,
+    };
+    match ending {
+        Ending::Drained => leadership.resign(Some(factory.handover())).await,
+        Ending::Answered => leadership.resign(None).await,
+        // A write may still land, so the Lease is left to expire.
+        Ending::Abandoned => Ok(()),
+    }
+}
+
+/// Upstream's, with our own version where it has its commit.
+fn user_agent() -> String {
+    let architecture = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    format!(
+        "{UPSTREAM_NAME}/{UPSTREAM_VERSION} ({}/{architecture}) kcm/{}",
+        std::env::consts::OS,
+        env!("CARGO_PKG_VERSION")
+    )
+}
+
+fn build(
+    entry: &Entry,
+    flags: &Flags,
+    factory: &Factory,
+    manager: &Client,
+) -> Result<(&'static str, Runnable)> {
+    let client = if flags.use_service_account_credentials {
+        manager.for_service_account(ACCOUNT_NAMESPACE, entry.component)?
+    } else {
+        manager.for_component(entry.component)?
+    };
+    Ok((entry.component, (entry.build)(flags, factory, &client)?))
+}
+
+/// What became of the controllers' last writes.
+enum Ending {
+    /// The caches show them all.
+    Drained,
+    /// None is in flight.
+    Answered,
+    Abandoned,
+}
+
+/// Runs each controller on a thread of its own until `stop`, then waits for them to end.
+async fn run_controllers(controllers: Vec<(&'static str, Runnable)>, stop: &Stop) -> Result<Ending> {
+    let (ended, mut endings) = mpsc::unbounded_channel();
+    for (name, controller) in controllers {
+        let (ended, stop) = (ended.clone(), stop.clone());
+        thread::Builder::new().name(name.to_owned()).spawn(move || {
+            let drained = catch_unwind(AssertUnwindSafe(|| controller(&stop).reach_the_caches(DRAIN_LIMIT)));
+            ended.send((name, drained.unwrap_or(false))).unwrap_or_default();
+        })?;
+    }
+    drop(ended);
     tokio::select! {
         biased;
-        () = stop.cancelled() => {}
-        Some(name) = endings.recv() => bail!("{name} has stopped unexpectedly"),
+        () = stop.cancelled() => tracing::info!("stopping"),
+        Some((name, _)) = endings.recv() => bail!("{name} has stopped unexpectedly"),
     }
-    tracing::info!("stopping");
-    drop(ended);
-    if tokio::time::timeout(STOP_GRACE, async { while endings.recv().await.is_some() {} }).await.is_err() {
+    let all_ended = async {
+        let mut ending = Ending::Drained;
+        while let Some((_, drained)) = endings.recv().await {
+            ending = if drained { ending } else { Ending::Answered };
+        }
+        ending
+    };
+    Ok(tokio::time::timeout(STOP_GRACE, all_ended).await.unwrap_or_else(|_| {
         tracing::warn!("exiting with requests still unanswered");
-    }
-    Ok(())
+        Ending::Abandoned
+    }))
 }
 
 fn stop_on_signal() -> Result<Stop> {
@@ -94,19 +182,5 @@ async fn first_contact(client: &Client, config: &Config) -> Result<()> {
         tokio::time::sleep(CONNECT_RETRY).await;
     }
     tracing::info!(server, version = env!("CARGO_PKG_VERSION"), "connected");
-    Ok(())
-}
-
-/// Runs a controller on a thread of its own, and reports its name to `ended` however that ends.
-fn spawn(
-    name: &'static str,
-    controller: Runnable,
-    stop: Stop,
-    ended: mpsc::UnboundedSender<&'static str>,
-) -> Result<()> {
-    thread::Builder::new().name(name.to_owned()).spawn(move || {
-        drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| controller(&stop))));
-        let _ = ended.send(name);
-    })?;
     Ok(())
 }

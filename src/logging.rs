@@ -4,7 +4,9 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-pub fn init(verbosity: u8) {
+use crate::flags::LogFormat;
+
+pub fn init(verbosity: u8, format: LogFormat) {
     let level = match verbosity {
         0..=3 => Level::INFO,
         4..=5 => Level::DEBUG,
@@ -14,5 +16,10 @@ pub fn init(verbosity: u8) {
     let filter = Targets::new().with_target("kcm", level).with_default(Level::WARN);
     let lines =
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level);
-    lines.finish().with(filter).init();
+    match format {
+        LogFormat::Text => lines.finish().with(filter).init(),
+        LogFormat::Json => {
+            lines.json().flatten_event(true).with_span_list(false).finish().with(filter).init()
+        }
+    }
 }

@@ -2,6 +2,8 @@
 
 mod controllers;
 mod flags;
+mod go_values;
+mod leadership;
 mod lifecycle;
 mod logging;
 
@@ -19,7 +21,7 @@ fn main() -> ExitCode {
         Err(help) if !help.use_stderr() => help.exit(),
         Err(error) => return fail(&flags::one_line(&error)),
     };
-    logging::init(flags.verbosity);
+    logging::init(flags.verbosity, flags.logging_format);
     match lifecycle::run(&flags) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => fail(&format!("{error:#}")),

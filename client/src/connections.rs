@@ -6,10 +6,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper_util::client::proxy::matcher::Matcher;
 use parking_lot::Mutex;
+use reqwest::Url;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use rustls::sign::CertifiedKey;
 use tokio::sync::OnceCell;
 
-use crate::{Config, Error, Path};
+use crate::config::Endpoint;
+use crate::credentials::same_certificate;
+use crate::{Error, Path, tls};
 
 const STREAMS_PER_CONNECTION: usize = 80;
 /// What the server may send ahead on one stream, and so what a slow reader costs in memory.
@@ -23,27 +29,28 @@ pub(crate) type Stream = Arc<Connection>;
 
 pub(crate) struct Connection {
     pub http: reqwest::Client,
+    /// The URL that paths go under.
+    pub base: Url,
+    certificate: Option<Arc<CertifiedKey>>,
     dialled: OnceCell<()>,
 }
 
 pub(crate) struct Connections {
-    config: Config,
+    endpoint: Endpoint,
     open: Mutex<Vec<Stream>>,
 }
 
 impl Connections {
-    /// Builds the first client at once, so that unusable credentials fail here.
-    pub fn new(config: &Config) -> Result<Self, Error> {
-        let first = Connection { http: build(config)?, dialled: ().into() };
-        Ok(Self { open: Mutex::new(vec![Arc::new(first)]), config: config.clone() })
+    pub fn new(endpoint: &Endpoint) -> Self {
+        Self { endpoint: endpoint.clone(), open: Mutex::default() }
     }
 
-    pub async fn stream(&self) -> Result<Stream, Error> {
-        let stream = self.with_room()?;
+    pub async fn stream(&self, certificate: &Option<Arc<CertifiedKey>>) -> Result<Stream, Error> {
+        let stream = self.with_room(certificate)?;
         // A further connection is only needed in a burst. Until the server is known to speak HTTP/2, each request
         // of that burst would do a TLS handshake of its own, so one harmless request goes ahead.
         let dial = async || {
-            if let Ok(url) = Path::root("version").under(&self.config.server) {
+            if let Ok(url) = Path::root("version").under(&stream.base) {
                 drop(stream.http.get(url).timeout(CONNECT_TIMEOUT).send().await);
             }
         };
@@ -51,20 +58,28 @@ impl Connections {
         Ok(stream)
     }
 
-    fn with_room(&self) -> Result<Stream, Error> {
+    fn with_room(&self, certificate: &Option<Arc<CertifiedKey>>) -> Result<Stream, Error> {
         let mut open = self.open.lock();
+        // Connections of a replaced certificate close when their last stream ends.
+        open.retain(|open| same_certificate(&open.certificate, certificate));
         // The list's own reference counts as one.
         if let Some(connection) = open.iter().find(|open| Arc::strong_count(open) <= STREAMS_PER_CONNECTION) {
             return Ok(connection.clone());
         }
-        let connection = Arc::new(Connection { http: build(&self.config)?, dialled: OnceCell::new() });
+        let (http, base) = build(&self.endpoint, certificate.clone())?;
+        let dialled = OnceCell::new_with(open.is_empty().then_some(()));
+        let connection = Arc::new(Connection { http, base, certificate: certificate.clone(), dialled });
         open.push(connection.clone());
         Ok(connection)
     }
 }
 
-fn build(config: &Config) -> Result<reqwest::Client, Error> {
+pub(crate) fn build(
+    endpoint: &Endpoint,
+    certificate: Option<Arc<CertifiedKey>>,
+) -> Result<(reqwest::Client, Url), Error> {
     let mut builder = reqwest::Client::builder()
+        .tls_backend_preconfigured(tls::client_config(endpoint, certificate).map_err(Error::InvalidRequest)?)
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(None)
@@ -74,17 +89,35 @@ fn build(config: &Config) -> Result<reqwest::Client, Error> {
         .http2_keep_alive_while_idle(true)
         .http2_initial_stream_window_size(STREAM_WINDOW)
         // Room for every stream's window, so that one stalled reader holds up no other.
-        .http2_initial_connection_window_size(STREAM_WINDOW * STREAMS_PER_CONNECTION as u32)
-        .tls_danger_accept_invalid_certs(config.skip_verification);
-    if let Some(roots) = &config.roots {
-        builder = builder.tls_certs_only(roots.clone());
-    }
-    if let Some(identity) = &config.identity {
-        builder = builder.identity(identity.clone());
-    }
-    // As in Go, HTTPS_PROXY does not apply to this host.
-    if matches!(config.server.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        .http2_initial_connection_window_size(STREAM_WINDOW * STREAMS_PER_CONNECTION as u32);
+
+    let mut base = endpoint.server.clone();
+    let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+    // As in Go, HTTPS_PROXY does not apply to this machine.
+    let is_local = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+    if let Some(proxy) = &endpoint.proxy {
+        builder = builder.proxy(reqwest::Proxy::all(proxy.clone())?);
+    } else if is_local || base.as_str().parse().is_ok_and(|uri| Matcher::from_env().intercept(&uri).is_none())
+    {
         builder = builder.no_proxy();
+        // reqwest asks for the URL's host in the handshake, so the name goes there and resolves to the real host.
+        if let Some(name) =
+            endpoint.server_name.as_deref().filter(|name| name.parse::<std::net::IpAddr>().is_err())
+        {
+            base.set_host(Some(name))
+                .map_err(|error| Error::InvalidRequest(format!("tls-server-name: {error}")))?;
+            builder = builder.dns_resolver(Alias(host));
+        }
     }
-    Ok(builder.build()?)
+    Ok((builder.build()?, base))
+}
+
+/// Resolves every name to the addresses of one host.
+struct Alias(String);
+
+impl Resolve for Alias {
+    fn resolve(&self, _: Name) -> Resolving {
+        let host = self.0.clone();
+        Box::pin(async move { Ok(Box::new(tokio::net::lookup_host((host, 0)).await?) as Addrs) })
+    }
 }

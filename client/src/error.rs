@@ -24,10 +24,13 @@ pub enum Error {
     /// The reply made no sense. A write may still have gone through.
     #[error("unreadable reply: {0}")]
     Decode(#[from] DecodeError),
+    /// No credentials could be obtained, so nothing was sent.
+    #[error("no credentials: {0}")]
+    Credentials(String),
     /// The request could not be built.
     #[error("invalid request: {0}")]
     InvalidRequest(String),
-    /// The client was told to stop before the request was sent.
+    /// The client was told to stop, or its fence shut, before the request was sent.
     #[error("shutting down")]
     Stopped,
 }
@@ -94,7 +97,11 @@ impl Error {
         match self {
             Self::Api(status) => status.code >= 500 || status.code == 408,
             Self::Interrupted(_) | Self::Decode(_) => true,
-            Self::Unreachable(_) | Self::Untrusted(_) | Self::InvalidRequest(_) | Self::Stopped => false,
+            Self::Unreachable(_)
+            | Self::Untrusted(_)
+            | Self::Credentials(_)
+            | Self::InvalidRequest(_)
+            | Self::Stopped => false,
         }
     }
 }
@@ -115,7 +122,7 @@ impl From<reqwest::Error> for Error {
     }
 }
 
-pub(crate) fn root_cause<'a>(error: &'a (dyn StdError + 'static)) -> &'a (dyn StdError + 'static) {
+fn root_cause<'a>(error: &'a (dyn StdError + 'static)) -> &'a (dyn StdError + 'static) {
     // An I/O error hides what it wraps from `source`.
     match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
         Some(wrapped) => root_cause(wrapped),

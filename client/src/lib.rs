@@ -1,27 +1,33 @@
-//! A Kubernetes API client: kubeconfig, REST calls, streamed lists and watches, pacing and Events.
+//! A Kubernetes API client: credentials, REST calls, streamed lists and watches, pacing, Events and election.
 //!
 //! The client moves bytes and leaves objects undecoded ([`Encoded`]), so that each caller keeps only what it
 //! needs. I/O runs on a tokio runtime; threads outside it use [`Client::call`] and [`Client::call_all`].
 
 mod client;
+mod config;
 mod connections;
+mod credentials;
+pub mod election;
 mod encoding;
 mod error;
 pub mod events;
+mod exchange;
+mod fence;
 mod framing;
-mod kubeconfig;
 mod moderation;
 mod pacing;
 mod request;
 mod resource;
 mod status;
 mod streams;
+mod tls;
 
 pub use client::Client;
+pub use config::{Config, ConfigError};
 pub use encoding::{Encoded, Format};
 pub use error::{DecodeError, Error};
+pub use fence::Fence;
 pub use framing::{EventType, ListMeta, MAX_OBJECT_BYTES, WatchEvent};
-pub use kubeconfig::{Config, ConfigError};
 pub use pacing::Pacing;
 pub use request::{Accept, Patch, Request};
 pub use resource::{Path, Resource};

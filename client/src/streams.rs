@@ -4,8 +4,8 @@ use bytes::BytesMut;
 use futures_util::FutureExt;
 use reqwest::Response;
 
-use crate::client::in_time;
 use crate::connections::Stream;
+use crate::exchange::in_time;
 use crate::framing::{ListFramer, WatchFramer};
 use crate::{Encoded, Error, Format, ListMeta, WatchEvent};
 

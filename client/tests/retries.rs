@@ -105,3 +105,26 @@ fn a_repeated_event_is_patched_and_made_again_if_it_has_expired() {
         [&first["metadata"], &first["firstTimestamp"]]
     );
 }
+
+#[test]
+fn a_service_account_token_is_renewed_before_it_expires() {
+    let peer = Peer::start();
+    let client = peer.client().for_service_account("ns", "robot").unwrap();
+    let expiry = jiff::Timestamp::now() + Duration::from_secs(10);
+    let mut issued = Vec::new();
+    kcm_e2e::wait_until("a second token", || {
+        let reply = thread::spawn({
+            let client = client.clone();
+            move || client.call(post())
+        });
+        let mut call = peer.expect(&["POST"]);
+        if call.line.ends_with("/serviceaccounts/robot/token") {
+            issued.push(jiff::Timestamp::now());
+            call.reply(201, &json!({"status": {"token": "t", "expirationTimestamp": expiry}}));
+            call = peer.expect(&["POST /things"]);
+        }
+        call.reply(201, &json!({}));
+        reply.join().unwrap().is_ok() && issued.len() == 2
+    });
+    assert!(issued[1].duration_since(issued[0]).as_secs() >= 5 && issued[1] < expiry, "{issued:?}");
+}

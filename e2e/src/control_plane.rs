@@ -38,6 +38,7 @@ pub struct ControlPlane {
     _etcd: Process,
     etcd_url: String,
     port: u16,
+    more_flags: Vec<String>,
     token: String,
     pub(crate) authority: Authority,
     folder: TempDir,
@@ -46,6 +47,11 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Starts a control plane and waits until it is ready.
     pub fn start() -> Self {
+        Self::start_with(|_| Vec::new())
+    }
+
+    /// Like [`ControlPlane::start`]. `prepare` can add files to the folder, and returns more flags for the server.
+    pub fn start_with(prepare: impl FnOnce(&Self) -> Vec<String>) -> Self {
         let folder = tempfile::Builder::new().prefix("kcm-").tempdir().expect("cannot create a folder");
         let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
         let etcd = Process::start(
@@ -54,7 +60,8 @@ impl ControlPlane {
                 .args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url])
                 .args(["--listen-peer-urls", &peer_url, "--quota-backend-bytes=8589934592"]),
         );
-        let plane = Self {
+        let mut plane = Self {
+            more_flags: Vec::new(),
             api_server: Mutex::default(),
             _etcd: etcd,
             etcd_url,
@@ -65,13 +72,14 @@ impl ControlPlane {
         };
         let (server, account_key) = (plane.authority.server(), pki::new_key());
         plane.write("ca.crt", &plane.authority.certificate());
+        plane.write("ca.key", &plane.authority.key());
         plane.write("server.crt", &server.certificate);
         plane.write("server.key", &server.key);
         plane.write("sa.key", &account_key.serialize_pem());
         plane.write("sa.pub", &account_key.public_key_pem());
         plane.write("tokens.csv", &format!("{},{MANAGER},manager\n", plane.token));
+        plane.more_flags = prepare(&plane);
         plane.start_api_server();
-        plane.grant_controller_role();
         plane
     }
 
@@ -159,8 +167,8 @@ impl ControlPlane {
 
     /// Starts the API server and waits until it is ready.
     pub fn start_api_server(&self) {
-        let mut server =
-            Process::start(Command::new(binary("kube-apiserver")).current_dir(&self.folder).args([
+        let mut server = Process::start(
+            Command::new(binary("kube-apiserver")).current_dir(&self.folder).args(&self.more_flags).args([
                 &format!("--etcd-servers={}", self.etcd_url),
                 &format!("--secure-port={}", self.port),
                 "--bind-address=127.0.0.1",
@@ -176,7 +184,8 @@ impl ControlPlane {
                 "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
                 "--service-account-key-file=sa.pub",
                 "--service-account-signing-key-file=sa.key",
-            ]));
+            ]),
+        );
         let api = self.admin();
         wait_within(Duration::from_secs(180), || {
             assert!(server.status().is_none(), "kube-apiserver has ended:\n{}", server.log());
@@ -185,10 +194,10 @@ impl ControlPlane {
         *self.api_server.lock() = Some(server);
     }
 
-    /// Gives the manager its controller's stock role and no more.
-    fn grant_controller_role(&self) {
+    /// Gives the manager its controller's stock role, which it needs without service-account credentials.
+    pub fn grant_controller_role(&self) {
         let binding = json!({
-            "metadata": {"name": "manager-as-replication-controller"},
+            "metadata": {"generateName": "manager-as-replication-controller-"},
             "roleRef": {"kind": "ClusterRole", "name": "system:controller:replication-controller"},
             "subjects": [{"kind": "User", "name": MANAGER}],
         });

@@ -35,10 +35,14 @@ impl Program {
         })
     }
 
-    /// Starts the manager. Both programs get the same command line.
+    /// Starts the manager. Both programs get the same command line, which `flags` can override.
     pub fn start(self, kubeconfig: &Path, flags: &[&str]) -> Process {
-        let common =
-            ["--controllers=replicationcontroller-controller", "--leader-elect=false", "--secure-port=0"];
+        let common = [
+            "--controllers=replicationcontroller-controller",
+            "--use-service-account-credentials=true",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ];
         Process::start(self.command().arg("--kubeconfig").arg(kubeconfig).args(common).args(flags))
     }
 }

@@ -18,6 +18,8 @@ pub const NAMESPACES: Resource = Resource::of::<core::Namespace>();
 pub const CONFIG_MAPS: Resource = Resource::of::<core::ConfigMap>();
 /// ServiceAccounts.
 pub const SERVICE_ACCOUNTS: Resource = Resource::of::<core::ServiceAccount>();
+/// Leases.
+pub const LEASES: Resource = Resource::of::<k8s_openapi::api::coordination::v1::Lease>();
 /// ClusterRoleBindings.
 pub const CLUSTER_ROLE_BINDINGS: Resource = Resource::of::<rbac::ClusterRoleBinding>();
 

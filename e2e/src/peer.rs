@@ -1,7 +1,7 @@
 //! A scripted HTTP/1.1 server, for replies that a real API server cannot be made to give on cue.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 
 use kcm_client::{Client, Config, Pacing};
 use serde_json::Value;
@@ -75,6 +75,18 @@ impl Call {
     /// Sends one JSON value and a newline.
     pub fn send(&mut self, value: &Value) {
         self.write(format!("{value}\n").as_bytes());
+    }
+
+    /// Grants a CONNECT request, and carries bytes to and from `address` until either side closes.
+    pub fn tunnel_to(mut self, address: &str) {
+        let server = TcpStream::connect(address).expect("cannot connect");
+        self.write(b"HTTP/1.1 200 OK\r\n\r\n");
+        for ends in [[&self.socket, &server], [&server, &self.socket]] {
+            let [mut from, mut to] = ends.map(|end| end.try_clone().expect("cannot share a socket"));
+            std::thread::spawn(move || {
+                drop((std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)))
+            });
+        }
     }
 
     /// Sends a whole JSON reply.

@@ -27,6 +27,10 @@ impl Authority {
         self.0.pem()
     }
 
+    pub(crate) fn key(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
     pub(crate) fn server(&self) -> Issued {
         self.issue(subject("server", None, &["127.0.0.1"]), ExtendedKeyUsagePurpose::ServerAuth)
     }

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
+use kcm_client::election::Handover;
 use kcm_client::{Client, Resource, Stop};
 use parking_lot::Mutex;
 
 use crate::ingest_threads::IngestThreads;
 use crate::reflector::Reflector;
+use crate::takeover::Succession;
 use crate::{Cached, Informer, Typed};
 
 const DEFAULT_MIN_RESYNC: Duration = Duration::from_secs(12 * 3600);
@@ -25,7 +27,7 @@ pub struct Factory {
 type Starter = Box<dyn FnOnce(&Factory, Stop) + Send>;
 
 struct Entry {
-    informer: Box<dyn Any + Send>,
+    informer: Box<dyn Succession>,
     form: &'static str,
     start: Option<Starter>,
 }
@@ -67,7 +69,10 @@ impl Factory {
                 start: Some(Box::new(|factory, stop| factory.spawn(informer, stop))),
             }
         });
-        entry.informer.downcast_ref().cloned().ok_or(FormConflict { resource, form: entry.form })
+        (&*entry.informer as &dyn Any)
+            .downcast_ref()
+            .cloned()
+            .ok_or(FormConflict { resource, form: entry.form })
     }
 
     /// Starts the informers that are not running yet. They run until `stop`.
@@ -75,6 +80,24 @@ impl Factory {
         for start in self.informers.lock().values_mut().filter_map(|entry| entry.start.take()) {
             start(self, stop.clone());
         }
+    }
+
+    /// Call this on becoming leader, before running controllers. Each then waits until its caches show all that
+    /// the previous leader wrote, which is quicker with that leader's [`Factory::handover`].
+    pub fn take_over(&self, handover: &Handover) {
+        for (resource, entry) in &*self.informers.lock() {
+            entry
+                .informer
+                .catch_up(handover.get(&resource.to_string()).map(|version| version.as_str().into()));
+        }
+    }
+
+    /// What a successor must have seen. Only true once our own writes have all reached the caches.
+    pub fn handover(&self) -> Handover {
+        let informers = self.informers.lock();
+        let versions =
+            informers.iter().filter_map(|(resource, entry)| Some((resource, entry.informer.last_change()?)));
+        versions.map(|(resource, version)| (resource.to_string(), version.as_str().to_owned())).collect()
     }
 
     fn spawn<T: Cached>(&self, Informer(shared): Informer<T>, stop: Stop) {

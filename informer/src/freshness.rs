@@ -57,7 +57,7 @@ pub trait Freshness: Send + Sync {
     /// The resource that is cached.
     fn resource(&self) -> &Resource;
 
-    /// Blocks until the informer has synced, and returns `false` if `stop` came first.
+    /// Blocks until the informer has synced and, after a takeover, caught up. Returns `false` if `stop` came first.
     fn wait_for_sync(&self, stop: &Stop) -> bool;
 
     /// Whether an object is cached under `key`.
@@ -85,6 +85,10 @@ pub(crate) struct Waiters {
 }
 
 impl<T: Cached> Shared<T> {
+    pub async fn wait_for_snapshot(&self) {
+        drop(self.synced.subscribe().wait_for(|&synced| synced).await);
+    }
+
     pub async fn list_named(&self, key: &ObjectKey) -> Result<Vec<Encoded>, Error> {
         let request = Request::get(self.resource.collection(&key.namespace)).named(&key.name);
         self.client.list(&request.accept(Accept::Metadata)).await?.collect().await
@@ -110,12 +114,11 @@ impl<T: Cached> Freshness for Informer<T> {
     }
 
     fn wait_for_sync(&self, stop: &Stop) -> bool {
-        let mut synced = self.0.synced.subscribe();
-        self.0
-            .client
-            .runtime()
-            .block_on(stop.run_until_cancelled(synced.wait_for(|&synced| synced)))
-            .is_some()
+        let usable = async {
+            self.0.wait_for_snapshot().await;
+            self.0.takeover.wait_until_done().await;
+        };
+        self.0.client.runtime().block_on(stop.run_until_cancelled(usable)).is_some()
     }
 
     fn contains(&self, key: &ObjectKey) -> bool {

@@ -9,6 +9,7 @@ use tokio::sync::{Notify, watch};
 use crate::freshness::Waiters;
 use crate::ingest::Ingest;
 use crate::store::Store;
+use crate::takeover::Takeover;
 use crate::{Cached, Change, Index, Indexed, ObjectKey};
 
 /// A cache of one resource. Clones share it. Get one from a [`Factory`](crate::Factory).
@@ -26,6 +27,7 @@ pub(crate) struct Shared<T> {
     pub found_stale: Notify,
     /// Ingest has met an event that it could not place.
     pub lost_track: Notify,
+    pub takeover: Takeover,
 }
 
 impl<T: Cached> Informer<T> {
@@ -39,6 +41,7 @@ impl<T: Cached> Informer<T> {
             synced: watch::Sender::new(false),
             found_stale: Notify::new(),
             lost_track: Notify::new(),
+            takeover: Takeover::new(),
         }))
     }
 

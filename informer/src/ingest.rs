@@ -119,6 +119,7 @@ impl<T: Cached> Shared<T> {
             }
         }
         changes.extend(items.into_iter().filter_map(|item| item.put_into(&mut store)));
+        store.last_change = version.clone();
         store.version = Some(version);
         drop(store);
         ingest.needs_snapshot = false;
@@ -139,6 +140,7 @@ impl<T: Cached> Shared<T> {
                 }
             } else if let Some(item) = self.decode(object) {
                 let mut store = self.store.write();
+                store.last_change = item.version();
                 store.version = Some(item.version());
                 let deleted = *event_type == EventType::Deleted;
                 changes.extend(if deleted {

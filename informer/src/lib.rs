@@ -27,6 +27,7 @@ mod meta;
 mod pool;
 mod reflector;
 mod store;
+mod takeover;
 
 pub use factory::{Factory, FormConflict};
 pub use forms::{Cached, Document, Typed, View};

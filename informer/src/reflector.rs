@@ -9,10 +9,13 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::backoff::Backoff;
 use crate::informer::Shared;
 use crate::ingest_threads::Lane;
+use crate::takeover::Order;
 use crate::{Cached, Version, wire};
 
 const PAGE_SIZE: u32 = 500;
 const WATCH_SECONDS: std::ops::Range<u32> = 300..600;
+/// The server sends a bookmark 2 s before a watch ends.
+const SHORT_WATCH_SECONDS: u32 = 3;
 /// A healthy watch has a bookmark every minute. Replacing a quiet one costs one request.
 const SILENCE_LIMIT: Duration = Duration::from_secs(90);
 /// The limit once a fresh read has shown that events are due. A watch that lags but moves is left alone.
@@ -24,13 +27,15 @@ const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 pub(crate) struct Reflector<T> {
     shared: Arc<Shared<T>>,
     lane: Lane,
-    /// Set once the server has refused the store's version, until a snapshot succeeds.
-    version_is_unusable: bool,
+    /// Set once the store's version will not do as a lower bound, until a snapshot succeeds.
+    needs_consistent_read: bool,
 }
 
 enum Step {
     Snapshot,
     Watch,
+    /// A watch so short that the server sends a bookmark at once.
+    ShortWatch,
     Follow(Box<WatchStream>),
     /// Log the failure, pause, then take a snapshot or only watch again.
     Recover {
@@ -41,7 +46,7 @@ enum Step {
 
 impl<T: Cached> Reflector<T> {
     pub fn new(shared: Arc<Shared<T>>, lane: Lane) -> Self {
-        Self { shared, lane, version_is_unusable: false }
+        Self { shared, lane, needs_consistent_read: false }
     }
 
     pub async fn run(mut self) {
@@ -51,7 +56,8 @@ impl<T: Cached> Reflector<T> {
                 Step::Snapshot => {
                     self.snapshot().await.unwrap_or_else(|error| Step::Recover { error, snapshot: true })
                 }
-                Step::Watch => self.watch().await,
+                Step::Watch => self.watch(fastrand::u32(WATCH_SECONDS)).await,
+                Step::ShortWatch => self.watch(SHORT_WATCH_SECONDS).await,
                 Step::Follow(stream) => self.follow(*stream).await,
                 Step::Recover { error, snapshot } => {
                     let pause = backoff.next(Instant::now(), fastrand::f64());
@@ -65,13 +71,14 @@ impl<T: Cached> Reflector<T> {
 
     async fn snapshot(&mut self) -> Result<Step, Error> {
         // Without a version the read is consistent. With one it is at least as new as the store.
-        let mut since = if self.version_is_unusable { Version::default() } else { self.last_version().await };
+        let mut since =
+            if self.needs_consistent_read { Version::default() } else { self.last_version().await };
         let mut outcome = self.stream_or_list(&since).await;
         if outcome.as_ref().is_err_and(Error::is_unusable_version) && since != Version::default() {
             since = Version::default();
             outcome = self.stream_or_list(&since).await;
         }
-        self.version_is_unusable = outcome.is_err() && since == Version::default();
+        self.needs_consistent_read = outcome.is_err() && since == Version::default();
         self.ingest(Shared::discard_snapshot).await;
         self.lane.flush().await;
         let unaccounted = std::mem::take(&mut self.shared.ingest.lock().unaccounted);
@@ -104,7 +111,7 @@ impl<T: Cached> Reflector<T> {
     async fn stream_snapshot(&self, since: &Version) -> Result<WatchStream, Error> {
         self.ingest(Shared::discard_snapshot).await;
         let request = self
-            .watch_request(since)
+            .watch_request(since, fastrand::u32(WATCH_SECONDS))
             .query("sendInitialEvents", true)
             .query("resourceVersionMatch", "NotOlderThan");
         let mut stream = self.shared.client.watch(request).await?;
@@ -151,8 +158,8 @@ impl<T: Cached> Reflector<T> {
         }
     }
 
-    async fn watch(&self) -> Step {
-        match self.shared.client.watch(self.watch_request(&self.last_version().await)).await {
+    async fn watch(&self, seconds: u32) -> Step {
+        match self.shared.client.watch(self.watch_request(&self.last_version().await, seconds)).await {
             Ok(stream) => Step::Follow(Box::new(stream)),
             Err(error) => {
                 let snapshot = !is_transient(&error) && !matches!(error, Error::Interrupted(_));
@@ -161,13 +168,14 @@ impl<T: Cached> Reflector<T> {
         }
     }
 
-    async fn follow(&self, mut stream: WatchStream) -> Step {
+    async fn follow(&mut self, mut stream: WatchStream) -> Step {
         let (opened, mut had_events) = (Instant::now(), false);
         let failed = |error: Error| Step::Recover { snapshot: !error.is_throttled(), error };
         loop {
             let batch = tokio::select! {
                 biased;
                 () = self.shared.lost_track.notified() => return failed(DecodeError::new("an event names no object").into()),
+                order = self.shared.takeover.next_order() => return self.obey(order),
                 batch = stream.next_batch() => batch,
                 () = self.silence() => return Step::Watch,
             };
@@ -180,6 +188,16 @@ impl<T: Cached> Reflector<T> {
                 Err(error) => return failed(error),
             }
             had_events = true;
+        }
+    }
+
+    fn obey(&mut self, order: Order) -> Step {
+        match order {
+            Order::Bookmark => Step::ShortWatch,
+            Order::Relist => {
+                self.needs_consistent_read = true;
+                Step::Snapshot
+            }
         }
     }
 
@@ -205,11 +223,11 @@ impl<T: Cached> Reflector<T> {
         Request::get(self.shared.resource.collection("")).accept(T::ACCEPT)
     }
 
-    fn watch_request(&self, since: &Version) -> Request {
+    fn watch_request(&self, since: &Version, seconds: u32) -> Request {
         self.request()
             .query("resourceVersion", since.as_str())
             .query("allowWatchBookmarks", true)
-            .query("timeoutSeconds", fastrand::u32(WATCH_SECONDS))
+            .query("timeoutSeconds", seconds)
     }
 
     fn report(&self, error: &Error, pause: Duration) {

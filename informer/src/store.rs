@@ -86,13 +86,21 @@ pub(crate) struct Store<T> {
     pub indexes: Vec<Box<dyn AnyIndex<T>>>,
     /// Every change up to this version has been applied. `None` before the first snapshot.
     pub version: Option<Version>,
+    /// The version of the last snapshot or event, which unlike a bookmark's every other watch reaches promptly.
+    pub last_change: Version,
     /// Keys whose newest state could not be decoded.
     pub unreadable: HashSet<ObjectKey>,
 }
 
 impl<T: Cached> Store<T> {
     pub fn new() -> Self {
-        Self { objects: HashSet::new(), indexes: Vec::new(), version: None, unreadable: HashSet::new() }
+        Self {
+            objects: HashSet::new(),
+            indexes: Vec::new(),
+            version: None,
+            last_change: Version::default(),
+            unreadable: HashSet::new(),
+        }
     }
 
     pub fn get(&self, key: &ObjectKey) -> Option<&Arc<T>> {

@@ -2,5 +2,6 @@
 
 mod cache_forms;
 mod client;
+mod credentials;
 mod example;
 mod runtime;

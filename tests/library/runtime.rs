@@ -9,7 +9,7 @@ use kcm_e2e::objects::{self, EVENTS, PODS, RCS};
 use kcm_e2e::proxy::{Protocol, Proxy};
 use kcm_e2e::{Api, ControlPlane, wait_eq, wait_until};
 use kcm_informer::{Cached, Factory, Meta, ObjectKey};
-use kcm_runtime::{Builder, Next, Reconciler, Result, Writer, predicates};
+use kcm_runtime::{Builder, LastWrites, Next, Reconciler, Result, Writer, predicates};
 use kcm_workloads::replication::ReplicationManager;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -27,6 +27,7 @@ struct Sandbox {
 impl Sandbox {
     fn new() -> Self {
         let plane = ControlPlane::shared();
+        plane.grant_controller_role();
         let namespace = plane.namespace("runtime");
         let proxy = Proxy::start(&plane, &namespace, Protocol::Http2);
         let client = Api::new(proxy.kubeconfig()).client().clone();
@@ -35,7 +36,7 @@ impl Sandbox {
     }
 
     /// Runs `controller` during `test`, and checks that it returns when stopped.
-    fn run(&self, controller: impl FnOnce(&Stop) + Send, test: impl FnOnce()) {
+    fn run(&self, controller: impl FnOnce(&Stop) -> LastWrites + Send, test: impl FnOnce()) {
         let stop = Stop::new();
         self.factory.start(&stop);
         thread::scope(|scope| {

@@ -20,7 +20,9 @@ pub(super) async fn run(client: Client, component: String, mut reports: mpsc::Re
         for attempt in 1..=TRIES {
             match write(&client, &component, &report).await {
                 Ok(()) | Err(Error::Stopped) => {}
-                Err(Error::Unreachable(_) | Error::Interrupted(_)) if attempt < TRIES => {
+                Err(Error::Unreachable(_) | Error::Interrupted(_) | Error::Credentials(_))
+                    if attempt < TRIES =>
+                {
                     // A random first wait keeps recorders from returning all at once.
                     tokio::time::sleep(RETRY_DELAY.mul_f64(if attempt == 1 { fastrand::f64() } else { 1.0 }))
                         .await;

@@ -13,7 +13,7 @@ use kcm_workqueue::Queue;
 use parking_lot::Mutex;
 
 use crate::expectations::{Cache, Expectations, FIRST_CHECK};
-use crate::{Next, Reconciler, Result, Writer, workers};
+use crate::{LastWrites, Next, Reconciler, Result, Writer, workers};
 
 /// A reconciler with its queue and caches, made by a [`Builder`](crate::Builder).
 pub struct Controller<R: Reconciler> {
@@ -71,9 +71,9 @@ impl<R: Reconciler> Controller<R> {
     ///
     /// After `stop` no request is started. Returns when the syncs under way have ended. Do not call this from
     /// async code.
-    pub fn run(mut self, workers: usize, stop: &Stop) {
+    pub fn run(mut self, workers: usize, stop: &Stop) -> LastWrites {
         if !self.caches.iter().all(|cache| cache.wait_for_sync(stop)) {
-            return;
+            return LastWrites::default();
         }
         tracing::info!(controller = self.name, workers, "started");
         self.client = self.client.until(stop.clone());
@@ -87,6 +87,7 @@ impl<R: Reconciler> Controller<R> {
                 self.process(key, stop);
             }
         });
+        LastWrites(self.memories.0.lock().drain().map(|(_, memory)| memory.expectations).collect())
     }
 
     fn process(&self, key: &ObjectKey, stop: &Stop) {

@@ -5,7 +5,7 @@
 //! those, since the write may still be on its way, so the next sync repeats the very same write.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use kcm_client::Resource;
@@ -102,6 +102,27 @@ impl Expectations {
             !settled
         });
         None
+    }
+}
+
+/// What a stopped controller wrote last.
+#[derive(Default)]
+pub struct LastWrites(pub(crate) Vec<Expectations>);
+
+impl LastWrites {
+    /// Waits for at most `limit`, and returns whether the caches are then known to show every write.
+    pub fn reach_the_caches(self, limit: Duration) -> bool {
+        let deadline = Instant::now() + limit;
+        let is_seen_in_time = |Expected { cache, write, .. }: &Expected| {
+            let (wake, woken) = mpsc::channel();
+            cache.when_seen(write.clone(), Box::new(move || wake.send(()).unwrap_or_default()));
+            woken.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_ok()
+        };
+        self.0.iter().all(|object| {
+            object.doubtful_creates.is_empty()
+                && object.doubtful_deletes.is_empty()
+                && object.unseen.iter().all(is_seen_in_time)
+        })
     }
 }
 

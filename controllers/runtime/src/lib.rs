@@ -17,6 +17,7 @@ use std::time::Duration;
 pub use anyhow::Result;
 pub use builder::Builder;
 pub use controller::Controller;
+pub use expectations::LastWrites;
 use kcm_informer::{Cached, ObjectKey};
 pub use writer::{Deleted, Writer};
 

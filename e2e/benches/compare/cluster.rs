@@ -18,6 +18,7 @@ pub struct Cluster {
 impl Cluster {
     pub fn start() -> Self {
         let plane = ControlPlane::start();
+        plane.grant_controller_role();
         Self { api: plane.admin(), plane }
     }
 
@@ -36,7 +37,8 @@ impl Cluster {
         let mut pods = self.api.watch(&kcm_e2e::objects::PODS, &namespace);
         self.api.create(&RCS, &namespace, &workload::controller("witness", 1));
         let began = Instant::now();
-        let manager = program.start(kubeconfig, flags);
+        let manager =
+            program.start(kubeconfig, &[flags, &["--use-service-account-credentials=false"]].concat());
         pods.find(|(event_type, _)| *event_type == EventType::Present);
         (manager, began.elapsed())
     }

@@ -25,13 +25,13 @@ use kcm_client::{Client, Stop};
 use kcm_common::replicas::Replicas;
 use kcm_informer::Informer;
 use kcm_model::{Pod, ReplicationController, ReplicationControllerView};
-use kcm_runtime::Controller;
+use kcm_runtime::{Controller, LastWrites};
 pub use overlapping::OverlappingControllers;
 
 /// The most pods that one sync creates or deletes before it waits to see them.
 pub const BURST_REPLICAS: usize = 500;
 
-/// The name in this controller's Events and user agent.
+/// The name of this controller's service account, and its name in Events.
 pub const COMPONENT: &str = "replication-controller";
 
 /// Keeps every ReplicationController at its number of pods. [`kcm_common::replicas`] has the algorithm.
@@ -56,7 +56,7 @@ impl ReplicationManager {
 
     /// Waits for both informers, which the caller starts, then syncs on up to `workers` threads until `stop`.
     /// Blocks, so do not call it from async code.
-    pub fn run(self, workers: usize, stop: &Stop) {
-        self.0.run(workers, stop);
+    pub fn run(self, workers: usize, stop: &Stop) -> LastWrites {
+        self.0.run(workers, stop)
     }
 }

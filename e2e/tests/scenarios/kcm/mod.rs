@@ -1,6 +1,7 @@
 //! Behaviour that is our own.
 
 mod backoff;
+mod election;
 mod freshness;
 mod overlap;
 mod pacing;

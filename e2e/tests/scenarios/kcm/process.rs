@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kcm_e2e::{Authority, ControlPlane, Process, Program, User, wait_eq, wait_until};
 use nix::sys::signal::Signal;
+use serde_json::{Value, json};
 
 use crate::scene::Scene;
 
@@ -26,6 +27,7 @@ fn bad_input_gives_one_line_naming_the_cause() {
         (malformed.path(), &[], "not a valid kubeconfig at line"),
         (missing, &["--no-such-flag"], "--no-such-flag"),
         (missing, &["--concurrent-rc-syncs=many"], "--concurrent-rc-syncs"),
+        (missing, &["--leader-elect", "--leader-elect-lease-duration=1s"], "longer than the renew deadline"),
         (missing, &["--controllers=typo"], r#""typo" is not one of"#),
     ] {
         fails_with_one_line(Program::Kcm.start(kubeconfig, flags), cause);
@@ -80,12 +82,29 @@ fn sigterm_lets_sent_requests_finish_and_starts_no_more() {
 }
 
 #[test]
-fn the_most_detailed_log_holds_no_token() {
+fn the_most_detailed_log_names_controller_and_object_and_holds_no_token() {
     let mut scene = Scene::prepare();
-    scene.start_manager(&["-v=10"]);
+    scene.start_manager(&["-v=10", "--logging-format=json"]);
     scene.create_web(1);
     scene.settles_at(1, 1);
-    let config = scene.plane.kubeconfig_for(User::ManagerToken, "");
-    let log = scene.manager().log();
-    assert!(log.contains("synced") && !log.contains(config["users"][0]["user"]["token"].as_str().unwrap()));
+    scene.manager().signal(Signal::SIGTERM);
+    scene.manager().wait();
+    let (log, config) = (scene.manager().log(), scene.plane.kubeconfig_for(User::ManagerToken, ""));
+    // Every service-account token starts like this.
+    assert!(!log.contains("eyJ") && !log.contains(config["users"][0]["user"]["token"].as_str().unwrap()));
+
+    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let context = json!({"name": "sync", "controller": "replication-controller", "object": format!("{}/web", scene.namespace)});
+    assert!(lines.iter().any(|line| line["message"] == "synced" && line["span"] == context), "{log}");
+}
+
+#[test]
+fn master_overrides_the_kubeconfigs_server() {
+    let mut scene = Scene::prepare();
+    let proxied: Value = serde_json::from_slice(&std::fs::read(scene.proxy.kubeconfig()).unwrap()).unwrap();
+    let master = format!("--master={}", proxied["clusters"][0]["cluster"]["server"].as_str().unwrap());
+    let elsewhere = scene.plane.kubeconfig_for(User::ManagerToken, "https://127.0.0.1:1");
+    scene.manager = Some(Program::Kcm.start(&scene.plane.save_kubeconfig(&elsewhere), &[&master]));
+    scene.create_web(1);
+    scene.settles_at(1, 1);
 }

@@ -2,5 +2,6 @@
 
 mod claiming;
 mod faults;
+mod identity;
 mod scaling;
 mod status;
