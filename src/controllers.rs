@@ -1,49 +1,147 @@
 //! The table of controllers, and choosing from it.
 
 use anyhow::{Result, bail};
-use kcm_client::{Client, Stop};
+use kcm_client::Client;
+use kcm_cluster::bootstrap;
 use kcm_informer::Factory;
-use kcm_runtime::LastWrites;
+use kcm_runtime::AnyController;
 use kcm_workloads::replication::{self, BURST_REPLICAS, ReplicationManager};
 
 use crate::flags::Flags;
 
-/// A controller that is wired to its informers. Runs until told to stop.
-pub type Runnable = Box<dyn FnOnce(&Stop) -> LastWrites + Send>;
-
 pub struct Entry {
-    /// The canonical name for `--controllers`, then older ones.
+    /// The canonical name for `--controllers`, then any older one.
     pub names: &'static [&'static str],
+    on_by_default: bool,
     /// The name of its service account, and its name in the user agent.
     pub component: &'static str,
-    pub build: fn(&Flags, &Factory, &Client) -> Result<Runnable>,
+    pub workers: fn(&Flags) -> u16,
+    pub build: fn(&Factory, &Client) -> Result<Box<dyn AnyController>>,
 }
 
-const TABLE: &[Entry] = &[Entry {
-    names: &["replicationcontroller-controller", "replicationcontroller"],
-    component: replication::COMPONENT,
-    build: |flags, factory, client| {
-        let manager =
-            ReplicationManager::new(&factory.informer()?, &factory.informer()?, client, BURST_REPLICAS);
-        let workers = flags.concurrent_rc_syncs.into();
-        Ok(Box::new(move |stop| manager.run(workers, stop)))
+const TABLE: &[Entry] = &[
+    Entry {
+        names: &["bootstrap-signer-controller", "bootstrapsigner"],
+        on_by_default: false,
+        component: bootstrap::signer::COMPONENT,
+        workers: |_| 1,
+        build: bootstrap::signer::controller,
     },
-}];
+    Entry {
+        names: &["replicationcontroller-controller", "replicationcontroller"],
+        on_by_default: true,
+        component: replication::COMPONENT,
+        workers: |flags| flags.concurrent_rc_syncs,
+        build: |factory, client| {
+            Ok(ReplicationManager::new(&factory.informer()?, &factory.informer()?, client, BURST_REPLICAS)
+                .into())
+        },
+    },
+    Entry {
+        names: &["token-cleaner-controller", "tokencleaner"],
+        on_by_default: false,
+        component: bootstrap::cleaner::COMPONENT,
+        workers: |_| 1,
+        build: bootstrap::cleaner::controller,
+    },
+];
 
-/// The entries that `--controllers` turns on. As upstream, the first mention of a controller decides.
-pub fn select(list: &[String]) -> Result<Vec<&'static Entry>> {
-    let mentions = |item: &str, entry: &Entry| entry.names.contains(&item.strip_prefix('-').unwrap_or(item));
-    if let Some(unknown) =
-        list.iter().find(|item| *item != "*" && !TABLE.iter().any(|entry| mentions(item, entry)))
-    {
-        let known: Vec<_> = TABLE.iter().map(|entry| entry.names[0]).collect();
-        bail!("--controllers: {unknown:?} is not one of kcm's controllers ({})", known.join(", "));
+/// Upstream's controllers that run by default and that we lack.
+const MISSING: &[&[&str]] = &[
+    &["certificatesigningrequest-approving-controller", "csrapproving"],
+    &["certificatesigningrequest-cleaner-controller", "csrcleaner"],
+    &["certificatesigningrequest-signing-controller", "csrsigning"],
+    &["clusterrole-aggregation-controller", "clusterrole-aggregation"],
+    &["cronjob-controller", "cronjob"],
+    &["daemonset-controller", "daemonset"],
+    &["deployment-controller", "deployment"],
+    &["disruption-controller", "disruption"],
+    &["endpoints-controller", "endpoint"],
+    &["endpointslice-controller", "endpointslice"],
+    &["endpointslice-mirroring-controller", "endpointslicemirroring"],
+    &["ephemeral-volume-controller", "ephemeral-volume"],
+    &["garbage-collector-controller", "garbagecollector"],
+    &["horizontal-pod-autoscaler-controller", "horizontalpodautoscaling"],
+    &["job-controller", "job"],
+    &["legacy-serviceaccount-token-cleaner-controller", "legacy-service-account-token-cleaner"],
+    &["namespace-controller", "namespace"],
+    &["node-ipam-controller", "nodeipam"],
+    &["node-lifecycle-controller", "nodelifecycle"],
+    &["persistentvolume-attach-detach-controller", "attachdetach"],
+    &["persistentvolume-binder-controller", "persistentvolume-binder"],
+    &["persistentvolume-expander-controller", "persistentvolume-expander"],
+    &["persistentvolume-protection-controller", "pv-protection"],
+    &["persistentvolumeclaim-protection-controller", "pvc-protection"],
+    &["pod-garbage-collector-controller", "podgc"],
+    &["replicaset-controller", "replicaset"],
+    &["resourceclaim-controller", "resource-claim-controller"],
+    &["resourcequota-controller", "resourcequota"],
+    &["root-ca-certificate-publisher-controller", "root-ca-cert-publisher"],
+    &["service-cidr-controller"],
+    &["serviceaccount-controller", "serviceaccount"],
+    &["serviceaccount-token-controller", "serviceaccount-token"],
+    &["statefulset-controller", "statefulset"],
+    &["taint-eviction-controller"],
+    &["ttl-after-finished-controller", "ttl-after-finished"],
+    &["ttl-controller", "ttl"],
+    &["validatingadmissionpolicy-status-controller"],
+    &["volumeattributesclass-protection-controller"],
+];
+
+/// Upstream's controllers that are off by default or behind a feature gate, and that we lack too.
+const MISSING_OPTIONAL: &[&[&str]] = &[
+    &["device-taint-eviction-controller"],
+    &["kube-apiserver-serving-clustertrustbundle-publisher-controller"],
+    &["podcertificaterequest-cleaner-controller"],
+    &["selinux-warning-controller"],
+    &["storage-version-migrator-controller"],
+    &["storageversion-garbage-collector-controller", "storage-version-gc"],
+];
+
+/// These do nothing upstream either.
+const CLOUD: &[&[&str]] = &[
+    &["cloud-node-lifecycle-controller", "cloud-node-lifecycle"],
+    &["node-route-controller", "route"],
+    &["service-lb-controller", "service"],
+];
+
+/// What `--controllers` asks for.
+pub struct Selection {
+    pub entries: Vec<&'static Entry>,
+    pub missing: Vec<&'static str>,
+}
+
+/// As upstream, the first mention of a controller decides.
+pub fn select(list: &[String]) -> Result<Selection> {
+    let mentions = |item: &str, names: &[&str]| names.contains(&item.strip_prefix('-').unwrap_or(item));
+    let known = || TABLE.iter().map(|entry| entry.names).chain([MISSING, MISSING_OPTIONAL, CLOUD].concat());
+    let is_known = |item: &str| matches!(item, "*" | "") || known().any(|names| mentions(item, names));
+    if let Some(unknown) = list.iter().find(|item| !is_known(item)) {
+        bail!("--controllers: {unknown:?} is not one of kube-controller-manager's controllers");
     }
-    let is_on = |entry: &&Entry| match list.iter().find(|item| mentions(item, entry)) {
+    let is_on = |names: &[&str], by_default: bool| match list.iter().find(|item| mentions(item, names)) {
         Some(item) => !item.starts_with('-'),
-        None => list.iter().any(|item| item == "*"),
+        None => by_default && list.iter().any(|item| item == "*"),
     };
-    Ok(TABLE.iter().filter(is_on).collect())
+    let missing = MISSING
+        .iter()
+        .filter(|names| is_on(names, true))
+        .chain(MISSING_OPTIONAL.iter().filter(|names| is_on(names, false)));
+    Ok(Selection {
+        entries: TABLE.iter().filter(|entry| is_on(entry.names, entry.on_by_default)).collect(),
+        missing: missing.map(|names| names[0]).collect(),
+    })
+}
+
+impl Selection {
+    pub fn warn_of_missing(&self) {
+        if !self.missing.is_empty() {
+            tracing::warn!(
+                controllers = self.missing.join(","),
+                "not implemented; something else must run these"
+            );
+        }
+    }
 }
 
 #[cfg(test)]
@@ -53,14 +151,19 @@ mod tests {
     #[test]
     fn names_and_the_star_choose_controllers() {
         for (list, expected) in [
-            ("*", Some(1)),
-            ("replicationcontroller", Some(1)),
-            ("replicationcontroller-controller,-replicationcontroller", Some(1)),
-            ("*,-replicationcontroller-controller", Some(0)),
+            ("*", Some((1, 38))),
+            ("*,bootstrapsigner,tokencleaner", Some((3, 38))),
+            ("replicationcontroller,route,podgc", Some((1, 1))),
+            ("replicationcontroller-controller,-replicationcontroller", Some((1, 0))),
+            ("*,-replicationcontroller-controller,-job,selinux-warning-controller", Some((0, 38))),
             ("*,typo", None),
         ] {
             let items: Vec<_> = list.split(',').map(str::to_owned).collect();
-            assert_eq!(select(&items).ok().map(|entries| entries.len()), expected, "{list}");
+            assert_eq!(
+                select(&items).ok().map(|chosen| (chosen.entries.len(), chosen.missing.len())),
+                expected,
+                "{list}"
+            );
         }
     }
 }

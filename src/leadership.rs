@@ -1,12 +1,16 @@
 //! Runs the election on a thread and a connection of its own, where no load on the controllers can delay it.
 
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use kcm_client::election::{Elector, Handover, Settings};
 use kcm_client::events::ObjectReference;
-use kcm_client::{Client, Config, Fence, Pacing};
+use kcm_client::{Config, Fence, Pacing};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+const RELEASE_LIMIT: Duration = Duration::from_secs(5);
 
 /// A handle on the election's thread. Dropping it ends the renewals and leaves the Lease to expire.
 pub struct Leadership {
@@ -23,10 +27,9 @@ pub struct Victory {
 }
 
 impl Leadership {
-    pub fn campaign(config: &Config, user_agent: &str, settings: Settings, fence: Fence) -> Result<Self> {
+    pub fn campaign(config: &Config, settings: Settings, fence: Fence) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let client =
-            Client::new(config, Pacing::Adaptive, runtime.handle().clone())?.with_user_agent(user_agent)?;
+        let client = crate::upstream::client(config, Pacing::Adaptive, runtime.handle())?;
         let elector = Elector::new(client.for_component("leader-election")?, settings, fence);
         let ((announce, won), (report, ended)) = (oneshot::channel(), oneshot::channel());
         let (resign, resignation) = oneshot::channel();
@@ -46,9 +49,12 @@ impl Leadership {
     }
 
     /// Frees the Lease if we hold it. Call this only when no write is under way.
-    pub async fn resign(self, handover: Option<Handover>) -> Result<()> {
+    pub async fn resign(self, handover: Option<Handover>) {
         drop(self.resign.send(handover));
-        self.ended.await?
+        let released = async { timeout(RELEASE_LIMIT, self.ended).await?? };
+        if let Err(error) = released.await {
+            tracing::warn!(error = format!("{error:#}"), "cannot release the Lease; it will expire");
+        }
     }
 }
 

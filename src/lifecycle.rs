@@ -9,16 +9,16 @@ use anyhow::{Result, bail};
 use kcm_client::events::{ApiRecorder, EventRecorder, Severity};
 use kcm_client::{Client, Config, Error, Fence, Path, Request, Stop};
 use kcm_informer::Factory;
+use kcm_runtime::{AnyController, Ending};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use crate::controllers::{self, Entry, Runnable};
+use crate::controllers::{self, Entry};
 use crate::flags::Flags;
 use crate::leadership::Leadership;
+use crate::serving::{self, Status};
+use crate::upstream;
 
-/// The name under which the cluster knows us, in Events, audit logs and `managedFields`.
-const UPSTREAM_NAME: &str = "kube-controller-manager";
-const UPSTREAM_VERSION: &str = "v1.34.3";
 const ACCOUNT_NAMESPACE: &str = "kube-system";
 
 const CONNECT_RETRY: Duration = Duration::from_secs(2);
@@ -42,25 +42,31 @@ pub fn run(flags: &Flags) -> Result<()> {
 }
 
 async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
-    let (chosen, election) = (controllers::select(&flags.controllers)?, flags.election()?);
-    let kubeconfig = flags.kubeconfig.as_deref().filter(|path| !path.as_os_str().is_empty());
-    let config = Config::load(kubeconfig, flags.master.as_deref().filter(|master| !master.is_empty()))?;
-    let stop = stop_on_signal()?;
-    let client = Client::new(&config, flags.pacing(), tokio::runtime::Handle::current())?
-        .with_user_agent(&user_agent())?;
-    let Some(contact) = stop.run_until_cancelled(first_contact(&client, &config)).await else {
+    let (selection, election) = (controllers::select(&flags.controllers)?, flags.election.settings()?);
+    let (config, stop, fence) = (flags.config()?, stop_on_signal()?, Fence::default());
+    let client = upstream::client(&config, flags.pacing(), &tokio::runtime::Handle::current())?;
+    let writer =
+        if election.is_some() { client.behind(fence.clone()) } else { client.clone() }.until(stop.clone());
+    let factory = Arc::new(
+        Factory::new(client.for_component("shared-informers")?)?.with_min_resync(flags.min_resync_period),
+    );
+    let controllers: Vec<_> = selection
+        .entries
+        .iter()
+        .map(|entry| build(entry, flags, &factory, &writer))
+        .collect::<Result<_>>()?;
+
+    // The port comes first, so that probes are answered while we wait for the API server.
+    let monitors = controllers.iter().map(|built| built.controller.monitor()).collect();
+    let status = Arc::new(Status::new(flags, factory.clone(), monitors, election.as_ref().zip(Some(&fence))));
+    serving::start(&flags.serving, status.clone())?;
+    let Some(contact) = stop.run_until_cancelled(first_contact(&client, &config, &status)).await else {
         return Ok(());
     };
     contact?;
-    let client = connected.get_or_init(|| client);
-
+    connected.get_or_init(|| client);
+    selection.warn_of_missing();
     // Informers run until the exit: a standby keeps them warm, and a stopping leader reads its last writes.
-    let factory = Factory::new(client.for_component("shared-informers")?)?;
-    let fence = Fence::default();
-    let writer =
-        if election.is_some() { client.behind(fence.clone()) } else { client.clone() }.until(stop.clone());
-    let controllers =
-        chosen.into_iter().map(|entry| build(entry, flags, &factory, &writer)).collect::<Result<_>>()?;
     factory.start(&Stop::new());
 
     let Some(settings) = election else { return run_controllers(controllers, &stop).await.map(drop) };
@@ -70,13 +76,14 @@ async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
         lease = format!("{}/{}", settings.namespace, settings.name),
         "standing for election"
     );
-    let mut leadership = Leadership::campaign(&config, &user_agent(), settings, fence)?;
+    let mut leadership = Leadership::campaign(&config, settings, fence)?;
     let Some(victory) = stop.run_until_cancelled(&mut leadership.won).await.transpose()? else {
-        return leadership.resign(None).await;
+        leadership.resign(None).await;
+        return Ok(());
     };
     tracing::info!(identity, "became leader");
     let message = format!("{identity} became leader");
-    ApiRecorder::new(&writer, UPSTREAM_NAME).record(
+    ApiRecorder::new(&writer, upstream::NAME).record(
         &victory.lease,
         Severity::Normal,
         "LeaderElection",
@@ -89,54 +96,41 @@ async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
         ending = run_controllers(controllers, &stop) => ending?,
     };
     match ending {
-        Ending::Drained => leadership.resign(Some(factory.handover())).await,
+        Ending::Seen => leadership.resign(Some(factory.handover())).await,
         Ending::Answered => leadership.resign(None).await,
-        // A write may still land, so the Lease is left to expire.
-        Ending::Abandoned => Ok(()),
+        Ending::InDoubt => tracing::warn!("leaving the Lease to expire, since a write may still land"),
     }
+    Ok(())
 }
 
-/// Upstream's, with our own version where it has its commit.
-fn user_agent() -> String {
-    let architecture = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
-    format!(
-        "{UPSTREAM_NAME}/{UPSTREAM_VERSION} ({}/{architecture}) kcm/{}",
-        std::env::consts::OS,
-        env!("CARGO_PKG_VERSION")
-    )
+struct Built {
+    name: &'static str,
+    workers: usize,
+    controller: Box<dyn AnyController>,
 }
 
-fn build(
-    entry: &Entry,
-    flags: &Flags,
-    factory: &Factory,
-    manager: &Client,
-) -> Result<(&'static str, Runnable)> {
+fn build(entry: &Entry, flags: &Flags, factory: &Factory, manager: &Client) -> Result<Built> {
     let client = if flags.use_service_account_credentials {
         manager.for_service_account(ACCOUNT_NAMESPACE, entry.component)?
     } else {
         manager.for_component(entry.component)?
     };
-    Ok((entry.component, (entry.build)(flags, factory, &client)?))
-}
-
-/// What became of the controllers' last writes.
-enum Ending {
-    /// The caches show them all.
-    Drained,
-    /// None is in flight.
-    Answered,
-    Abandoned,
+    Ok(Built {
+        name: entry.component,
+        workers: (entry.workers)(flags).into(),
+        controller: (entry.build)(factory, &client)?,
+    })
 }
 
 /// Runs each controller on a thread of its own until `stop`, then waits for them to end.
-async fn run_controllers(controllers: Vec<(&'static str, Runnable)>, stop: &Stop) -> Result<Ending> {
+async fn run_controllers(controllers: Vec<Built>, stop: &Stop) -> Result<Ending> {
     let (ended, mut endings) = mpsc::unbounded_channel();
-    for (name, controller) in controllers {
+    for Built { name, workers, controller } in controllers {
         let (ended, stop) = (ended.clone(), stop.clone());
         thread::Builder::new().name(name.to_owned()).spawn(move || {
-            let drained = catch_unwind(AssertUnwindSafe(|| controller(&stop).reach_the_caches(DRAIN_LIMIT)));
-            ended.send((name, drained.unwrap_or(false))).unwrap_or_default();
+            let ending =
+                catch_unwind(AssertUnwindSafe(|| controller.run(workers, &stop).settle(DRAIN_LIMIT)));
+            ended.send((name, ending.unwrap_or(Ending::InDoubt))).unwrap_or_default();
         })?;
     }
     drop(ended);
@@ -146,15 +140,15 @@ async fn run_controllers(controllers: Vec<(&'static str, Runnable)>, stop: &Stop
         Some((name, _)) = endings.recv() => bail!("{name} has stopped unexpectedly"),
     }
     let all_ended = async {
-        let mut ending = Ending::Drained;
-        while let Some((_, drained)) = endings.recv().await {
-            ending = if drained { ending } else { Ending::Answered };
+        let mut worst = Ending::Seen;
+        while let Some((_, ending)) = endings.recv().await {
+            worst = worst.max(ending);
         }
-        ending
+        worst
     };
     Ok(tokio::time::timeout(STOP_GRACE, all_ended).await.unwrap_or_else(|_| {
         tracing::warn!("exiting with requests still unanswered");
-        Ending::Abandoned
+        Ending::InDoubt
     }))
 }
 
@@ -171,16 +165,20 @@ fn stop_on_signal() -> Result<Stop> {
 }
 
 /// Waits until the server answers at all. A certificate that we do not trust will not mend itself.
-async fn first_contact(client: &Client, config: &Config) -> Result<()> {
+async fn first_contact(client: &Client, config: &Config, status: &Status) -> Result<()> {
     let server = config.server().as_str();
     loop {
         match client.send(&Request::get(Path::root("version"))).await {
             Ok(_) | Err(Error::Api(_) | Error::Decode(_)) => break,
             Err(error @ Error::Untrusted(_)) => bail!("{server}: {error}"),
-            Err(error) => tracing::warn!(server, error = error.to_string(), "waiting for the API server"),
+            Err(error) => {
+                tracing::warn!(server, error = error.to_string(), "waiting for the API server");
+                *status.unreachable.lock() = Some(error.to_string());
+            }
         }
         tokio::time::sleep(CONNECT_RETRY).await;
     }
+    *status.unreachable.lock() = None;
     tracing::info!(server, version = env!("CARGO_PKG_VERSION"), "connected");
     Ok(())
 }

@@ -4,9 +4,9 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::flags::LogFormat;
+use crate::flags::Format;
 
-pub fn init(verbosity: u8, format: LogFormat) {
+pub fn init(verbosity: u32, format: Format) {
     let level = match verbosity {
         0..=3 => Level::INFO,
         4..=5 => Level::DEBUG,
@@ -14,12 +14,13 @@ pub fn init(verbosity: u8, format: LogFormat) {
     };
     // Libraries stay quiet at every level: their traces can hold headers and bodies.
     let filter = Targets::new().with_target("kcm", level).with_default(Level::WARN);
-    let lines =
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level);
+    let lines = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_ansi(false)
+        .with_target(false)
+        .with_max_level(level);
     match format {
-        LogFormat::Text => lines.finish().with(filter).init(),
-        LogFormat::Json => {
-            lines.json().flatten_event(true).with_span_list(false).finish().with(filter).init()
-        }
+        Format::Text => lines.finish().with(filter).init(),
+        Format::Json => lines.json().flatten_event(true).with_span_list(false).finish().with(filter).init(),
     }
 }

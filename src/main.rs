@@ -2,33 +2,46 @@
 
 mod controllers;
 mod flags;
-mod go_values;
 mod leadership;
 mod lifecycle;
 mod logging;
+mod plan;
+mod serving;
+mod upstream;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
-use flags::Flags;
+use anyhow::Result;
+use flags::{Flags, Mode};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let flags = match Flags::try_parse() {
-        Ok(flags) => flags,
-        Err(help) if !help.use_stderr() => help.exit(),
-        Err(error) => return fail(&flags::one_line(&error)),
-    };
-    logging::init(flags.verbosity, flags.logging_format);
-    match lifecycle::run(&flags) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => fail(&format!("{error:#}")),
-    }
+    run().unwrap_or_else(|error| {
+        eprintln!("kcm: {error:#}");
+        // For a plan, 1 means that there are changes.
+        if std::env::args_os().any(|argument| argument == "plan") {
+            plan::ERROR.into()
+        } else {
+            ExitCode::FAILURE
+        }
+    })
 }
 
-fn fail(cause: &str) -> ExitCode {
-    eprintln!("kcm: {cause}");
-    ExitCode::FAILURE
+fn run() -> Result<ExitCode> {
+    let flags = Flags::read(std::env::args_os())?;
+    logging::init(flags.verbosity, flags.logging_format);
+    match flags.mode {
+        _ if flags.version => writeln!(std::io::stdout(), "kcm {}", env!("CARGO_PKG_VERSION"))?,
+        Some(Mode::Plan { output }) => return plan::run(&flags, output),
+        Some(Mode::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Flags::definition(), "kcm", &mut script);
+            std::io::stdout().write_all(&script)?;
+        }
+        None => lifecycle::run(&flags)?,
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -27,6 +27,7 @@ pub struct Client {
 }
 
 struct Shared {
+    host: String,
     runtime: Handle,
     moderation: Moderation,
     /// For all service accounts. Our own client certificate would outrank their tokens.
@@ -55,6 +56,7 @@ impl Client {
             || Arc::new(Pools { calls: Connections::new(&endpoint), bulk: Connections::new(&endpoint) });
         Ok(Self {
             shared: Arc::new(Shared {
+                host: endpoint.server.authority().to_owned(),
                 runtime,
                 moderation: Moderation::default(),
                 without_certificate: pools(),
@@ -112,6 +114,10 @@ impl Client {
     /// The runtime that does this client's I/O.
     pub fn runtime(&self) -> &Handle {
         &self.shared.runtime
+    }
+
+    pub(crate) fn host(&self) -> &str {
+        &self.shared.host
     }
 
     /// Sleeps briefly if the server is slow, so that replies and events gather. Calling this from the runtime's

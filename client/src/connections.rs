@@ -93,12 +93,11 @@ pub(crate) fn build(
 
     let mut base = endpoint.server.clone();
     let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-    // As in Go, HTTPS_PROXY does not apply to this machine.
-    let is_local = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-    if let Some(proxy) = &endpoint.proxy {
-        builder = builder.proxy(reqwest::Proxy::all(proxy.clone())?);
-    } else if is_local || base.as_str().parse().is_ok_and(|uri| Matcher::from_env().intercept(&uri).is_none())
+    if let Some(proxy) =
+        endpoint.proxy.as_ref().map(Url::to_string).or_else(|| proxy_from_environment(&base, &host))
     {
+        builder = builder.proxy(reqwest::Proxy::all(proxy)?);
+    } else {
         builder = builder.no_proxy();
         // reqwest asks for the URL's host in the handshake, so the name goes there and resolves to the real host.
         if let Some(name) =
@@ -110,6 +109,20 @@ pub(crate) fn build(
         }
     }
     Ok((builder.build()?, base))
+}
+
+/// As in Go, ALL_PROXY means nothing, and this machine is never reached through a proxy.
+fn proxy_from_environment(server: &Url, host: &str) -> Option<String> {
+    let variable = |name: &str| {
+        [name.to_uppercase(), name.to_lowercase()]
+            .iter()
+            .flat_map(std::env::var)
+            .find(|value| !value.is_empty())
+    };
+    let is_local = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+    let proxy = variable(&format!("{}_proxy", server.scheme())).filter(|_| !is_local)?;
+    let matcher = Matcher::builder().all(&proxy).no(variable("no_proxy").unwrap_or_default()).build_lossy();
+    matcher.intercept(&server.as_str().parse().ok()?).map(|_| proxy)
 }
 
 /// Resolves every name to the addresses of one host.

@@ -11,7 +11,7 @@ use crate::connections::Stream;
 use crate::credentials::Credential;
 use crate::framing::check_size;
 use crate::pacing::Permit;
-use crate::{Client, Error, Format, Request, Status};
+use crate::{Client, Error, Format, Request, Status, metrics};
 
 const MAX_RETRIES: u32 = 10;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -84,13 +84,19 @@ impl Client {
         request: &Request,
         shape: Shape,
     ) -> Result<Opened, Failure> {
+        let asked = Instant::now();
         let permit = match shape {
             Shape::Watch => None,
             Shape::Object | Shape::List => self.stop.run_until_cancelled(self.pacer.admit()).await,
         };
         let sent = Instant::now();
-        let (mut response, stream) =
-            self.exchange(credential, request, shape).await.map_err(|error| (error, None))?;
+        let exchanged = self.exchange(credential, request, shape).await;
+        if !matches!(exchanged, Err(Error::Stopped)) {
+            let code = exchanged.as_ref().ok().map(|(response, _)| response.status());
+            let waits = (shape != Shape::Watch).then(|| (sent - asked, asked.elapsed()));
+            metrics::record_request(self.host(), request.method.as_str(), code, waits);
+        }
+        let (mut response, stream) = exchanged.map_err(|error| (error, None))?;
         let code = response.status();
         if let Some(permit) = &permit {
             permit.answered(code.as_u16() == 429);

@@ -14,13 +14,14 @@ pub mod events;
 mod exchange;
 mod fence;
 mod framing;
+pub mod metrics;
 mod moderation;
 mod pacing;
 mod request;
 mod resource;
 mod status;
 mod streams;
-mod tls;
+pub mod tls;
 
 pub use client::Client;
 pub use config::{Config, ConfigError};

@@ -97,8 +97,13 @@ impl Request {
 
     /// Narrows a list or watch to the object of this name.
     pub fn named(self, name: &str) -> Self {
-        let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        self.query("fieldSelector", format_args!("metadata.name={escaped}"))
+        self.with_field("metadata.name", name)
+    }
+
+    /// Narrows a list or watch to the objects that have this value in a field.
+    pub fn with_field(self, field: &str, value: &str) -> Self {
+        let escaped = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        self.query("fieldSelector", format_args!("{field}={escaped}"))
     }
 
     /// Chooses the form of the reply. The default is JSON.

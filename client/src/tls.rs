@@ -2,22 +2,22 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use x509_parser::prelude::{ASN1Time, FromDer, X509Certificate};
+use x509_parser::prelude::{ASN1Time, FromDer, X509Certificate, X509Version};
 
 use crate::config::Endpoint;
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| aws_lc_rs::default_provider().into());
 
 /// Whose word we take for the server's identity.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) enum Trust {
     System,
     Roots(Vec<CertificateDer<'static>>),
@@ -41,16 +41,21 @@ fn parse<'a>(certificate: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>>
     X509Certificate::from_der(certificate).ok().map(|(_, parsed)| parsed)
 }
 
-/// Pairs a client certificate with its key. rustls's own check would refuse X.509 v1 certificates.
-pub(crate) fn client_certificate(certificate: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, String> {
-    let chain = certificates(certificate).ok_or("the client certificate is not PEM")?;
+/// The one source of cryptography in the process.
+pub fn provider() -> Arc<CryptoProvider> {
+    PROVIDER.clone()
+}
+
+/// Pairs a certificate chain with its key, both in PEM. rustls's own check would refuse X.509 v1 certificates.
+pub fn certified_key(certificate: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, String> {
+    let chain = certificates(certificate).ok_or("the certificate is not PEM")?;
     let key = PrivateKeyDer::from_pem_slice(key)
         .ok()
         .and_then(|key| PROVIDER.key_provider.load_private_key(key).ok());
-    let key = key.ok_or("the client key is not an unencrypted RSA, ECDSA or Ed25519 key in PEM")?;
+    let key = key.ok_or("the key is not an unencrypted RSA, ECDSA or Ed25519 key in PEM")?;
     let public_keys = parse(&chain[0]).zip(key.public_key());
     if public_keys.is_none_or(|(certificate, own)| certificate.public_key().raw != own.as_ref()) {
-        return Err("the client certificate and key do not belong together".to_owned());
+        return Err("the certificate and key do not belong together".to_owned());
     }
     Ok(Arc::new(CertifiedKey::new(chain, key)))
 }
@@ -72,58 +77,52 @@ pub(crate) fn client_config(
 
 #[derive(Debug)]
 struct Verifier {
-    /// `None` accepts any certificate.
-    standard: Option<Arc<dyn ServerCertVerifier>>,
-    roots: Vec<CertificateDer<'static>>,
+    trust: Trust,
     name: Option<ServerName<'static>>,
 }
 
 impl Verifier {
     fn new(endpoint: &Endpoint) -> Result<Self, String> {
         let name = endpoint.server_name.clone().map(ServerName::try_from).transpose();
-        let mut verifier = Self {
-            standard: None,
-            roots: Vec::new(),
+        Ok(Self {
+            trust: endpoint.trust.clone(),
             name: name.map_err(|_| "tls-server-name is not a host name")?,
-        };
-        match &endpoint.trust {
-            Trust::Anyone => {}
-            // A plain HTTP server must not depend on the system having any certificates.
-            Trust::System if endpoint.server.scheme() == "http" && endpoint.proxy.is_none() => {}
-            Trust::System => {
-                let system = rustls_platform_verifier::Verifier::new(PROVIDER.clone());
-                verifier.standard = Some(Arc::new(system.map_err(|error| error.to_string())?));
-            }
-            Trust::Roots(roots) => {
-                let mut store = RootCertStore::empty();
-                store.add_parsable_certificates(roots.iter().cloned());
-                let standard =
-                    WebPkiServerVerifier::builder_with_provider(store.into(), PROVIDER.clone()).build();
-                verifier.standard =
-                    Some(standard.map_err(|_| "certificate-authority holds no valid certificate")?);
-                verifier.roots.clone_from(roots);
-            }
-        }
-        Ok(verifier)
+        })
     }
+}
 
-    /// Whether a certificate that is good for serving now is itself a root, or is a CA that a root has signed.
-    /// The web's rules forbid both, and clusters use both.
-    fn vouches_directly_for(&self, certificate: &CertificateDer<'_>, now: UnixTime) -> Option<bool> {
-        let (server, now) =
-            (parse(certificate)?, ASN1Time::from_timestamp(now.as_secs().try_into().ok()?).ok()?);
-        let may_serve =
-            server.extended_key_usage().ok()?.is_none_or(|usage| usage.value.server_auth || usage.value.any);
-        let signed_it = |root: X509Certificate<'_>| {
-            root.is_ca()
-                && root.validity().is_valid_at(now)
-                && root.name_constraints().is_ok_and(|constraints| constraints.is_none())
-                && server.issuer() == root.subject()
-                && server.verify_signature(Some(root.public_key())).is_ok()
-        };
-        let vouches = |root| root == certificate || (server.is_ca() && parse(root).is_some_and(signed_it));
-        Some(may_serve && server.validity().is_valid_at(now) && self.roots.iter().any(vouches))
-    }
+/// rustls takes any root at its word. Go also wants it to be a current CA.
+fn may_sign(root: &X509Certificate<'_>, now: ASN1Time) -> bool {
+    root.validity().is_valid_at(now)
+        && (root.is_ca() || root.version() == X509Version::V1)
+        && root.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()))
+}
+
+/// Whether a certificate that is good for serving now is itself a root, or is a CA that a root has signed.
+/// The web's rules forbid both, and clusters use both.
+fn is_trusted_directly(
+    certificate: &CertificateDer<'_>,
+    roots: &[CertificateDer<'_>],
+    now: ASN1Time,
+) -> bool {
+    let Some(server) = parse(certificate) else { return false };
+    let signed_it = |root: X509Certificate<'_>| {
+        let (key, content) = (&root.public_key().subject_public_key.data, server.tbs_certificate.as_ref());
+        let mut algorithms = PROVIDER.signature_verification_algorithms.all.iter();
+        may_sign(&root, now)
+            && root.name_constraints().is_ok_and(|constraints| constraints.is_none())
+            && server.issuer() == root.subject()
+            && algorithms.any(|algorithm| {
+                algorithm.verify_signature(key, content, &server.signature_value.data).is_ok()
+            })
+    };
+    server.validity().is_valid_at(now)
+        && server
+            .extended_key_usage()
+            .is_ok_and(|usage| usage.is_none_or(|usage| usage.value.server_auth || usage.value.any))
+        && roots
+            .iter()
+            .any(|root| root == certificate || (server.is_ca() && parse(root).is_some_and(signed_it)))
 }
 
 impl ServerCertVerifier for Verifier {
@@ -135,15 +134,27 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(standard) = &self.standard else { return Ok(ServerCertVerified::assertion()) };
         let name = self.name.as_ref().unwrap_or(host);
-        standard.verify_server_cert(certificate, intermediates, name, ocsp, now).or_else(|refusal| {
-            if self.vouches_directly_for(certificate, now) != Some(true) {
-                return Err(refusal);
+        let roots = match &self.trust {
+            Trust::Anyone => return Ok(ServerCertVerified::assertion()),
+            Trust::Roots(roots) => roots,
+            Trust::System => {
+                let system = rustls_platform_verifier::Verifier::new(provider())?;
+                return system.verify_server_cert(certificate, intermediates, name, ocsp, now);
             }
-            rustls::client::verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
-            Ok(ServerCertVerified::assertion())
-        })
+        };
+        let time = ASN1Time::from_timestamp(now.as_secs().cast_signed())
+            .map_err(|_| rustls::Error::FailedToGetCurrentTime)?;
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        if !is_trusted_directly(certificate, roots, time) {
+            let mut signers = RootCertStore::empty();
+            signers.add_parsable_certificates(
+                roots.iter().filter(|root| parse(root).is_some_and(|root| may_sign(&root, time))).cloned(),
+            );
+            let algorithms = PROVIDER.signature_verification_algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(&parsed, &signers, intermediates, now, algorithms)?;
+        }
+        verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

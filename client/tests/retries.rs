@@ -110,7 +110,7 @@ fn a_repeated_event_is_patched_and_made_again_if_it_has_expired() {
 fn a_service_account_token_is_renewed_before_it_expires() {
     let peer = Peer::start();
     let client = peer.client().for_service_account("ns", "robot").unwrap();
-    let expiry = jiff::Timestamp::now() + Duration::from_secs(10);
+    let expiry = jiff::Timestamp::now() + Duration::from_secs(25);
     let mut issued = Vec::new();
     kcm_e2e::wait_until("a second token", || {
         let reply = thread::spawn({
@@ -126,5 +126,15 @@ fn a_service_account_token_is_renewed_before_it_expires() {
         call.reply(201, &json!({}));
         reply.join().unwrap().is_ok() && issued.len() == 2
     });
-    assert!(issued[1].duration_since(issued[0]).as_secs() >= 5 && issued[1] < expiry, "{issued:?}");
+    assert!(issued[1].duration_since(issued[0]).as_secs() >= 15 && issued[1] < expiry, "{issued:?}");
+}
+
+#[test]
+fn a_shut_fence_stops_writes_but_not_reads() {
+    let peer = Peer::start();
+    let client = peer.client().behind(kcm_client::Fence::default());
+    assert!(matches!(client.call(post()), Err(Error::Stopped)));
+    let read = thread::spawn(move || client.call(Request::get(Path::root("things"))));
+    peer.expect(&["GET"]).reply(200, &json!({}));
+    assert!(read.join().unwrap().is_ok());
 }

@@ -1,8 +1,5 @@
 //! Starts a local cluster with `kcm` and shows it at work. With `--keep`, leaves the cluster to the user.
 
-use std::path::Path;
-use std::process::Command;
-
 use kcm_e2e::objects::{self, PODS, RCS, SERVICE_ACCOUNTS};
 use kcm_e2e::{Conduct, ControlPlane, Kubelet, Program, User, binary, runtime, wait_eq, wait_until};
 use serde_json::json;
@@ -23,13 +20,12 @@ fn main() {
     });
     let _kubelet = Kubelet::start(&api, "", Conduct::Run);
     let manager = Program::Kcm.start(&plane.kubeconfig(User::Manager), &[]);
-    let kubeconfig = plane.kubeconfig(User::Admin);
 
     if std::env::args().any(|argument| argument == "--keep") {
         println!(
             "\nThe cluster is up. Pods report as running, but no containers start. In another terminal:\n"
         );
-        println!("  export KUBECONFIG={}", kubeconfig.display());
+        println!("  export KUBECONFIG={}", plane.kubeconfig(User::Admin).display());
         println!("  {} get rc,pods\n\nCtrl-C stops it.", binary("kubectl").display());
         runtime().block_on(async {
             tokio::select! {
@@ -38,20 +34,16 @@ fn main() {
             }
         });
     } else {
-        tour(&plane, &kubeconfig);
+        tour(&plane);
         println!("\nkcm's peak memory: {:.0} MiB (a debug build)", manager.peak_memory());
     }
     println!("Cleaning up");
 }
 
-fn tour(plane: &ControlPlane, kubeconfig: &Path) {
+fn tour(plane: &ControlPlane) {
     let api = plane.admin();
-    let kubectl = |line: &str| {
-        println!("\n$ kubectl {line}");
-        let mut command = Command::new(binary("kubectl"));
-        command.current_dir(plane.folder()).env("KUBECONFIG", kubeconfig).env("KUBECACHEDIR", "cache");
-        assert!(command.args(line.split(' ')).status().expect("cannot run kubectl").success());
-    };
+    let kubectl =
+        |line: &str| print!("\n$ kubectl {line}\n{}", plane.kubectl(&line.split(' ').collect::<Vec<_>>()));
     let running = |count: usize| {
         wait_eq(
             || api.list(&PODS, "default").iter().filter(|pod| pod["status"]["phase"] == "Running").count(),

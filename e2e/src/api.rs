@@ -9,6 +9,7 @@ use kcm_client::{
     Accept, Client, Config, Encoded, Error, EventType, Pacing, Patch, Request, Resource, WatchStream,
 };
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::runtime;
 
@@ -89,29 +90,49 @@ impl Api {
 
     /// Watches a collection. The objects already there come first.
     pub fn watch(&self, resource: &Resource, namespace: &str) -> Watch {
-        let stream = runtime().block_on(self.0.watch(Request::get(resource.collection(namespace))));
-        Watch { stream: stream.expect("cannot open a watch"), ready: VecDeque::new() }
+        let request = Request::get(resource.collection(namespace));
+        let stream = runtime().block_on(self.0.watch(request.clone())).expect("cannot open a watch");
+        Watch { client: self.0.clone(), request, stream, ready: VecDeque::new(), newest: 0 }
     }
 }
 
 /// An endless iterator over a watch's events.
 pub struct Watch {
+    client: Client,
+    request: Request,
     stream: WatchStream,
     ready: VecDeque<(EventType, Value)>,
+    /// The highest resource version seen.
+    newest: u64,
 }
 
 impl Iterator for Watch {
     type Item = (EventType, Value);
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.ready.is_empty() {
-            let batch = runtime()
-                .block_on(async { tokio::time::timeout(WATCH_PATIENCE, self.stream.next_batch()).await });
-            let events = batch.expect("no event came").expect("the watch failed").expect("the watch ended");
-            self.ready.extend(
-                events.iter().map(|event| (event.event_type, event.object.json().expect("not JSON"))),
-            );
+        while self.ready.is_empty() {
+            runtime()
+                .block_on(async { timeout(WATCH_PATIENCE, self.receive()).await })
+                .expect("no event came");
         }
         self.ready.pop_front()
+    }
+}
+
+impl Watch {
+    async fn receive(&mut self) {
+        let Some(events) = self.stream.next_batch().await.expect("the watch failed") else {
+            // An overloaded server closes the watches that it falls behind on.
+            let request = self.request.clone().query("resourceVersion", self.newest);
+            self.stream = self.client.watch(request).await.expect("cannot resume a watch");
+            return;
+        };
+        for event in events {
+            let object: Value = event.object.json().expect("not JSON");
+            let version =
+                object["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse().ok());
+            self.newest = self.newest.max(version.unwrap_or_default());
+            self.ready.push_back((event.event_type, object));
+        }
     }
 }

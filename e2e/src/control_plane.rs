@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::objects::{CLUSTER_ROLE_BINDINGS, NAMESPACES, SERVICE_ACCOUNTS};
+use crate::objects::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, NAMESPACES, SERVICE_ACCOUNTS};
 use crate::{Api, Authority, Process, binary, pki, wait_within};
 
 const MANAGER: &str = "system:kube-controller-manager";
@@ -30,6 +30,10 @@ pub enum User {
     ManagerToken,
     /// kube-scheduler, which shares the manager's priority level on the server.
     Scheduler,
+    /// The holder of the `kcm-plan` role in `deploy/`, by token.
+    Planner,
+    /// Someone with no rights but those that a test grants.
+    Named(&'static str),
 }
 
 /// A running control plane.
@@ -40,7 +44,8 @@ pub struct ControlPlane {
     port: u16,
     more_flags: Vec<String>,
     token: String,
-    pub(crate) authority: Authority,
+    /// The CA of the server and of its users.
+    pub authority: Authority,
     folder: TempDir,
 }
 
@@ -77,9 +82,15 @@ impl ControlPlane {
         plane.write("server.key", &server.key);
         plane.write("sa.key", &account_key.serialize_pem());
         plane.write("sa.pub", &account_key.public_key_pem());
-        plane.write("tokens.csv", &format!("{},{MANAGER},manager\n", plane.token));
+        plane.write("tokens.csv", &format!("{0},{MANAGER},manager\nplan-{0},planner,planner\n", plane.token));
         plane.more_flags = prepare(&plane);
         plane.start_api_server();
+        for role in serde_saphyr::from_multiple::<Value>(include_str!("../../deploy/plan-role.yaml"))
+            .expect("invalid role")
+        {
+            plane.admin().create(&CLUSTER_ROLES, "", &role);
+        }
+        plane.grant("kcm-plan", "planner");
         plane
     }
 
@@ -130,6 +141,8 @@ impl ControlPlane {
             User::Admin => certified("admin", Some("system:masters")),
             User::Manager => certified(MANAGER, None),
             User::ManagerToken => json!({"token": self.token}),
+            User::Named(name) => certified(name, None),
+            User::Planner => json!({"token": format!("plan-{}", self.token)}),
             User::Scheduler => certified("system:kube-scheduler", None),
         };
         let authority = BASE64_STANDARD.encode(self.authority.certificate());
@@ -158,6 +171,23 @@ impl ControlPlane {
     /// Where the certificates and kubeconfigs are.
     pub fn folder(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// Runs kubectl as the administrator, in the control plane's folder.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        let mut command = Command::new(binary("kubectl"));
+        command
+            .current_dir(self.folder())
+            .env("KUBECONFIG", self.kubeconfig(User::Admin))
+            .env("KUBECACHEDIR", "cache");
+        let output = command.args(arguments).output().expect("cannot run kubectl");
+        assert!(
+            output.status.success(),
+            "kubectl {arguments:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8_lossy(&output.stdout).into_owned()
     }
 
     /// Kills the API server and leaves etcd running.
@@ -196,17 +226,22 @@ impl ControlPlane {
 
     /// Gives the manager its controller's stock role, which it needs without service-account credentials.
     pub fn grant_controller_role(&self) {
+        self.grant("system:controller:replication-controller", MANAGER);
+    }
+
+    /// Binds a ClusterRole to a user.
+    pub fn grant(&self, role: &str, user: &str) {
         let binding = json!({
-            "metadata": {"generateName": "manager-as-replication-controller-"},
-            "roleRef": {"kind": "ClusterRole", "name": "system:controller:replication-controller"},
-            "subjects": [{"kind": "User", "name": MANAGER}],
+            "metadata": {"generateName": "e2e-"},
+            "roleRef": {"kind": "ClusterRole", "name": role},
+            "subjects": [{"kind": "User", "name": user}],
         });
         self.admin().create(&CLUSTER_ROLE_BINDINGS, "", &binding);
     }
 }
 
 /// A port below the range of outgoing connections, which could otherwise take it before its server starts.
-pub(crate) fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     loop {
         let offset =

@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 pub use api::{Api, Watch};
-pub use control_plane::{ControlPlane, User};
+pub use control_plane::{ControlPlane, User, free_port};
 pub use kubelet::{Conduct, Kubelet};
 pub use manager::Program;
 pub use peer::{Call, Peer};

@@ -35,6 +35,20 @@ impl Program {
         })
     }
 
+    /// Runs `kcm plan` to its end, and returns its exit status and what it printed.
+    pub fn plan(kubeconfig: &Path, flags: &[&str]) -> (Option<i32>, String) {
+        let output = Self::Kcm
+            .command()
+            .arg("plan")
+            .arg("--kubeconfig")
+            .arg(kubeconfig)
+            .args(flags)
+            .output()
+            .expect("cannot run kcm");
+        let printed = if output.stdout.is_empty() { output.stderr } else { output.stdout };
+        (output.status.code(), String::from_utf8_lossy(&printed).into_owned())
+    }
+
     /// Starts the manager. Both programs get the same command line, which `flags` can override.
     pub fn start(self, kubeconfig: &Path, flags: &[&str]) -> Process {
         let common = [

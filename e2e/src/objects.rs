@@ -16,10 +16,14 @@ pub const EVENTS: Resource = Resource::of::<core::Event>();
 pub const NAMESPACES: Resource = Resource::of::<core::Namespace>();
 /// ConfigMaps.
 pub const CONFIG_MAPS: Resource = Resource::of::<core::ConfigMap>();
+/// Secrets.
+pub const SECRETS: Resource = Resource::of::<core::Secret>();
 /// ServiceAccounts.
 pub const SERVICE_ACCOUNTS: Resource = Resource::of::<core::ServiceAccount>();
 /// Leases.
 pub const LEASES: Resource = Resource::of::<k8s_openapi::api::coordination::v1::Lease>();
+/// ClusterRoles.
+pub const CLUSTER_ROLES: Resource = Resource::of::<rbac::ClusterRole>();
 /// ClusterRoleBindings.
 pub const CLUSTER_ROLE_BINDINGS: Resource = Resource::of::<rbac::ClusterRoleBinding>();
 

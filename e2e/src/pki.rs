@@ -31,11 +31,13 @@ impl Authority {
         self.0.key().serialize_pem()
     }
 
-    pub(crate) fn server(&self) -> Issued {
+    /// A certificate for a server on 127.0.0.1.
+    pub fn server(&self) -> Issued {
         self.issue(subject("server", None, &["127.0.0.1"]), ExtendedKeyUsagePurpose::ServerAuth)
     }
 
-    pub(crate) fn client(&self, user: &str, group: Option<&str>) -> Issued {
+    /// A certificate for a user.
+    pub fn client(&self, user: &str, group: Option<&str>) -> Issued {
         self.issue(subject(user, group, &[]), ExtendedKeyUsagePurpose::ClientAuth)
     }
 

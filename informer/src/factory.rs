@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 
 use crate::ingest_threads::IngestThreads;
 use crate::reflector::Reflector;
+use crate::report::Reporting;
 use crate::takeover::Succession;
-use crate::{Cached, Informer, Typed};
+use crate::{CacheReport, Cached, Informer, Scope, Typed};
 
 const DEFAULT_MIN_RESYNC: Duration = Duration::from_secs(12 * 3600);
 
@@ -21,13 +22,19 @@ pub struct Factory {
     client: Client,
     min_resync: Duration,
     threads: IngestThreads,
-    informers: Mutex<HashMap<Resource, Entry>>,
+    informers: Mutex<HashMap<(Resource, Scope), Entry>>,
 }
 
 type Starter = Box<dyn FnOnce(&Factory, Stop) + Send>;
 
+trait AnyInformer: Any + Send + Succession + Reporting {}
+
+impl<T: Cached> AnyInformer for Informer<T> {}
+
 struct Entry {
-    informer: Box<dyn Succession>,
+    /// The resource, with its scope if it has one.
+    name: String,
+    informer: Box<dyn AnyInformer>,
     form: &'static str,
     start: Option<Starter>,
 }
@@ -47,7 +54,7 @@ impl Factory {
         Ok(Self { client, min_resync: DEFAULT_MIN_RESYNC, threads, informers: Mutex::default() })
     }
 
-    /// Each informer replays its store every one to two times this period. The default is 12 hours.
+    /// Each informer replays its store every one to two times this period. The default is 12 hours; zero means never.
     #[must_use]
     pub fn with_min_resync(self, min_resync: Duration) -> Self {
         Self { min_resync, ..self }
@@ -60,10 +67,18 @@ impl Factory {
 
     /// The informer of any resource, for example in the [`Meta`](crate::Meta) form.
     pub fn informer_of<T: Cached>(&self, resource: Resource) -> Result<Informer<T>, FormConflict> {
+        self.scoped(resource, Scope::default())
+    }
+
+    /// An informer of part of a resource, with a watch of its own. This is for the few Secrets and ConfigMaps
+    /// whose payload is read.
+    pub fn scoped<T: Cached>(&self, resource: Resource, scope: Scope) -> Result<Informer<T>, FormConflict> {
         let mut informers = self.informers.lock();
-        let entry = informers.entry(resource.clone()).or_insert_with(|| {
-            let informer = Informer::<T>::new(resource.clone(), self.client.clone());
+        let entry = informers.entry((resource.clone(), scope.clone())).or_insert_with(|| {
+            let name = format!("{resource}{scope}");
+            let informer = Informer::<T>::new(resource.clone(), scope, self.client.clone());
             Entry {
+                name,
                 informer: Box::new(informer.clone()),
                 form: type_name::<T>(),
                 start: Some(Box::new(|factory, stop| factory.spawn(informer, stop))),
@@ -85,10 +100,8 @@ impl Factory {
     /// Call this on becoming leader, before running controllers. Each then waits until its caches show all that
     /// the previous leader wrote, which is quicker with that leader's [`Factory::handover`].
     pub fn take_over(&self, handover: &Handover) {
-        for (resource, entry) in &*self.informers.lock() {
-            entry
-                .informer
-                .catch_up(handover.get(&resource.to_string()).map(|version| version.as_str().into()));
+        for entry in self.informers.lock().values() {
+            entry.informer.catch_up(handover.get(&entry.name).map(|version| version.as_str().into()));
         }
     }
 
@@ -96,8 +109,16 @@ impl Factory {
     pub fn handover(&self) -> Handover {
         let informers = self.informers.lock();
         let versions =
-            informers.iter().filter_map(|(resource, entry)| Some((resource, entry.informer.last_change()?)));
-        versions.map(|(resource, version)| (resource.to_string(), version.as_str().to_owned())).collect()
+            informers.values().filter_map(|entry| Some((&entry.name, entry.informer.last_change()?)));
+        versions.map(|(name, version)| (name.clone(), version.as_str().to_owned())).collect()
+    }
+
+    /// The state of every informer, sorted by name.
+    pub fn reports(&self) -> Vec<CacheReport> {
+        let mut reports: Vec<_> =
+            self.informers.lock().values().map(|entry| entry.informer.report(entry.name.clone())).collect();
+        reports.sort_by(|a, b| a.name.cmp(&b.name));
+        reports
     }
 
     fn spawn<T: Cached>(&self, Informer(shared): Informer<T>, stop: Stop) {
@@ -105,7 +126,7 @@ impl Factory {
         let reflector = Reflector::new(shared.clone(), lane.clone());
         let period = self.min_resync.saturating_add(self.min_resync.mul_f64(fastrand::f64()));
         let resync = async move {
-            loop {
+            while !period.is_zero() {
                 tokio::time::sleep(period).await;
                 let shared = shared.clone();
                 lane.submit(move || shared.resync()).await;

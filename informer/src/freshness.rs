@@ -78,10 +78,17 @@ pub trait Freshness: Send + Sync {
 
 #[derive(Default)]
 pub(crate) struct Waiters {
-    by_version: BTreeMap<u128, Vec<Waker>>,
+    by_version: BTreeMap<u128, Vec<(Instant, Waker)>>,
     /// Deletions. The list is short: an owner waits for one write at a time, and not for long.
     others: Vec<(Write, Waker)>,
     found_stale_at: Option<Instant>,
+}
+
+impl Waiters {
+    /// How long the oldest create or update has been waited for.
+    pub fn longest_wait(&self) -> Duration {
+        self.by_version.values().flatten().map(|(since, _)| since.elapsed()).max().unwrap_or_default()
+    }
 }
 
 impl<T: Cached> Shared<T> {
@@ -98,8 +105,12 @@ impl<T: Cached> Shared<T> {
         let mut waiters = self.waiters.lock();
         let store = self.store.read();
         let reached = store.version.as_ref().map_or(0, |version| version.number().unwrap_or(u128::MAX));
-        let mut due: Vec<_> =
-            waiters.by_version.extract_if(..=reached, |_, _| true).flat_map(|(_, due)| due).collect();
+        let mut due: Vec<_> = waiters
+            .by_version
+            .extract_if(..=reached, |_, _| true)
+            .flat_map(|(_, due)| due)
+            .map(|(_, wake)| wake)
+            .collect();
         due.extend(
             waiters.others.extract_if(.., |(write, _)| write.is_seen_in(&store)).map(|(_, wake)| wake),
         );
@@ -137,9 +148,11 @@ impl<T: Cached> Freshness for Informer<T> {
             return wake();
         }
         match write {
-            Write::Stored(_, version) => {
-                waiters.by_version.entry(version.number().unwrap_or(1)).or_default().push(wake)
-            }
+            Write::Stored(_, version) => waiters
+                .by_version
+                .entry(version.number().unwrap_or(1))
+                .or_default()
+                .push((Instant::now(), wake)),
             Write::Deleted(..) | Write::Finalized(..) => waiters.others.push((write, wake)),
         }
     }

@@ -10,7 +10,7 @@ use crate::freshness::Waiters;
 use crate::ingest::Ingest;
 use crate::store::Store;
 use crate::takeover::Takeover;
-use crate::{Cached, Change, Index, Indexed, ObjectKey};
+use crate::{Cached, Change, Index, Indexed, ObjectKey, Scope};
 
 /// A cache of one resource. Clones share it. Get one from a [`Factory`](crate::Factory).
 pub struct Informer<T>(pub(crate) Arc<Shared<T>>);
@@ -18,6 +18,7 @@ pub struct Informer<T>(pub(crate) Arc<Shared<T>>);
 /// Locks are taken in the order of these fields.
 pub(crate) struct Shared<T> {
     pub resource: Resource,
+    pub scope: Scope,
     pub client: Client,
     pub ingest: Mutex<Ingest<T>>,
     pub waiters: Mutex<Waiters>,
@@ -28,12 +29,16 @@ pub(crate) struct Shared<T> {
     /// Ingest has met an event that it could not place.
     pub lost_track: Notify,
     pub takeover: Takeover,
+    /// Why the reflector is not following the server.
+    pub failure: Mutex<Option<String>>,
 }
 
 impl<T: Cached> Informer<T> {
-    pub(crate) fn new(resource: Resource, client: Client) -> Self {
+    pub(crate) fn new(resource: Resource, scope: Scope, client: Client) -> Self {
         Self(Arc::new(Shared {
             resource,
+            scope,
+            failure: Mutex::default(),
             client,
             ingest: Mutex::new(Ingest::new()),
             waiters: Mutex::default(),

@@ -26,6 +26,8 @@ mod ingest_threads;
 mod meta;
 mod pool;
 mod reflector;
+mod report;
+mod scope;
 mod store;
 mod takeover;
 
@@ -36,4 +38,6 @@ pub use index::{Index, IndexView, Indexed};
 pub use informer::Informer;
 pub use meta::{Deletion, Labels, Meta, ObjectKey, OwnerReference, Uid, Version, wire};
 pub use pool::Pool;
+pub use report::CacheReport;
+pub use scope::Scope;
 pub use store::Change;

@@ -62,8 +62,12 @@ impl<T: Cached> Reflector<T> {
                 Step::Recover { error, snapshot } => {
                     let pause = backoff.next(Instant::now(), fastrand::f64());
                     self.report(&error, pause);
-                    sleep(pause).await;
-                    if snapshot { Step::Snapshot } else { Step::Watch }
+                    // A new leader must not sit out a long pause.
+                    match timeout(pause, self.shared.takeover.next_order()).await {
+                        Ok(order) => self.obey(if snapshot { Order::Relist } else { order }),
+                        Err(_) if snapshot => Step::Snapshot,
+                        Err(_) => Step::Watch,
+                    }
                 }
             };
         }
@@ -169,6 +173,7 @@ impl<T: Cached> Reflector<T> {
     }
 
     async fn follow(&mut self, mut stream: WatchStream) -> Step {
+        *self.shared.failure.lock() = None;
         let (opened, mut had_events) = (Instant::now(), false);
         let failed = |error: Error| Step::Recover { snapshot: !error.is_throttled(), error };
         loop {
@@ -220,7 +225,7 @@ impl<T: Cached> Reflector<T> {
     }
 
     fn request(&self) -> Request {
-        Request::get(self.shared.resource.collection("")).accept(T::ACCEPT)
+        self.shared.scope.request(&self.shared.resource).accept(T::ACCEPT)
     }
 
     fn watch_request(&self, since: &Version, seconds: u32) -> Request {
@@ -235,6 +240,7 @@ impl<T: Cached> Reflector<T> {
         if error.is_unusable_version() {
             tracing::debug!(%resource, retry_in, "the watch has expired");
         } else {
+            *self.shared.failure.lock() = Some(error.to_string());
             tracing::warn!(%resource, error = error.to_string(), retry_in, "cannot follow the server");
         }
     }

@@ -107,6 +107,10 @@ impl<T: Cached> Store<T> {
         self.objects.get(key).map(|entry| &entry.0)
     }
 
+    pub fn len(&self) -> usize {
+        self.objects.len()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Arc<T>> {
         self.objects.iter().map(|entry| &entry.0)
     }

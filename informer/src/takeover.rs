@@ -3,10 +3,9 @@
 //! A list returns etcd's global version, which a quiet but current store may not reach for a minute. So the
 //! cheapest proof is tried first: the predecessor's own record, then a bookmark on demand, and only then a relist.
 
-use std::any::Any;
 use std::time::Duration;
 
-use kcm_client::{Accept, Error, Request};
+use kcm_client::{Accept, Error};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 
@@ -49,7 +48,7 @@ impl Takeover {
 }
 
 /// An informer's part in a change of leader.
-pub(crate) trait Succession: Any + Send {
+pub(crate) trait Succession {
     fn catch_up(&self, recorded: Option<Version>);
 
     /// `None` while the store is not known to be current.
@@ -103,7 +102,7 @@ impl<T: Cached> Informer<T> {
     }
 
     async fn server_version(&self) -> Result<Version, Error> {
-        let request = Request::get(self.0.resource.collection("")).query("limit", 1).accept(Accept::Metadata);
+        let request = self.0.scope.request(&self.0.resource).query("limit", 1).accept(Accept::Metadata);
         let mut list = self.0.client.list(&request).await?;
         while list.next_batch().await?.is_some() {}
         Ok(list.finish()?.resource_version.as_str().into())

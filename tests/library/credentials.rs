@@ -60,6 +60,16 @@ fn name(client: &Client) -> String {
     )
 }
 
+/// Repeats a check until the client has had the chance to renew its credentials, which it does at most once a second.
+fn throughout_a_renewal_pause(check: impl Fn()) {
+    let start = std::time::Instant::now();
+    kcm_e2e::wait_until("a second to pass", || {
+        let has_passed = start.elapsed().as_millis() > 1100;
+        check();
+        has_passed
+    });
+}
+
 /// A token, and the user that it stands for.
 fn account_token(plane: &ControlPlane) -> (String, String) {
     let namespace = plane.namespace("token");
@@ -103,6 +113,8 @@ fn servers_that_go_trusts_are_trusted_and_no_others() {
             "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE",
         ),
         ("client-only", P256, "-addext extendedKeyUsage=clientAuth"),
+        ("sublet", P256, "-CA leaf.crt -CAkey leaf.key -addext basicConstraints=CA:FALSE"),
+        ("sha1", P256, "-CA ca.crt -CAkey ca.key -sha1"),
         ("forged", P256, "-CA impostor.crt -CAkey impostor.key"),
     ];
     let plane = ControlPlane::start_with(|plane| {
@@ -135,6 +147,8 @@ fn servers_that_go_trusts_are_trusted_and_no_others() {
         ("leaf.test", "impostor.crt", false),
         ("self.test", "ca.crt", false),
         ("forged.test", "ca.crt", false),
+        ("sublet.test", "leaf.crt", false),
+        ("sha1.test", "ca.crt", false),
         ("client-only.test", "client-only.crt", false),
         ("self.misnamed.test", "self.crt", false),
         ("signed-ca.misnamed.test", "ca.crt", false),
@@ -159,7 +173,7 @@ fn a_rotated_token_file_is_read_after_a_401_and_a_broken_one_is_not_used() {
     let client = client(&Config::in_cluster("127.0.0.1", &port, &folder).unwrap());
     assert_eq!(name(&client), "Unauthorized");
     plane.write("pod/token", "");
-    assert_eq!(name(&client), "Unauthorized");
+    throughout_a_renewal_pause(|| assert_eq!(name(&client), "Unauthorized"));
     plane.write("pod/token", &token);
     wait_eq(|| name(&client), user);
     assert!(Config::in_cluster("", "", Path::new("")).is_err());
@@ -208,7 +222,9 @@ fn an_exec_plugin_is_run_again_only_when_its_credential_expires() {
     offer(json!({"clientCertificateData": read("plugged.crt"), "clientKeyData": read("plugged.key")}));
     wait_eq(|| name(&client), "plugged");
     let calls = read("calls");
-    assert_eq!((name(&client).as_str(), read("calls")), ("plugged", calls.clone()));
+    throughout_a_renewal_pause(|| {
+        assert_eq!((name(&client).as_str(), read("calls")), ("plugged", calls.clone()))
+    });
     let info: Value = serde_json::from_str(calls.lines().next().unwrap()).unwrap();
     assert_eq!(info["spec"]["cluster"]["server"], plane.url());
 }

@@ -19,7 +19,7 @@ mod state;
 mod timers;
 
 pub use limiter::{Bucket, Exponential, MaxOf, RateLimiter, default_limiter};
-pub use queue::{Held, NoKey, Queue};
+pub use queue::{Held, NoKey, Observer, Queue};
 pub use state::Priority;
 
 /// What a queue can hold.

@@ -1,5 +1,6 @@
 //! The blocking queue. It has no thread of its own: whoever waits for a key also watches the timers.
 
+use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::PoisonError;
 #[cfg(not(test))]
@@ -26,6 +27,44 @@ struct Inner<K> {
     timers: Timers<K>,
     limiter: Box<dyn RateLimiter<K>>,
     shutting_down: bool,
+    /// With the time since which each key has been waiting.
+    observer: Option<(Box<dyn Observer>, HashMap<K, Instant>)>,
+}
+
+/// Hears what a queue does, for metrics. Called under the queue's lock.
+pub trait Observer: Send {
+    /// One more key is waiting.
+    fn added(&self);
+    /// A key was handed out after waiting this long.
+    fn taken(&self, waited: Duration);
+    /// A key was given a delay.
+    fn delayed(&self);
+}
+
+impl<K: Key> Inner<K> {
+    /// Returns whether one more key is now waiting.
+    fn add(&mut self, key: K, priority: Priority) -> bool {
+        let is_new = self.state.add(key.clone(), priority);
+        if is_new {
+            self.note_waiting(key);
+        }
+        is_new
+    }
+
+    fn note_waiting(&mut self, key: K) {
+        if let Some((observer, since)) = &mut self.observer {
+            since.insert(key, Instant::now());
+            observer.added();
+        }
+    }
+
+    fn take(&mut self) -> Option<K> {
+        let key = self.state.take()?;
+        if let Some((observer, since)) = &mut self.observer {
+            observer.taken(since.remove(&key).map_or(Duration::ZERO, |since| since.elapsed()));
+        }
+        Some(key)
+    }
 }
 
 /// Why [`Queue::get_timeout`] returned no key.
@@ -52,8 +91,21 @@ impl<K: Key> Queue<K> {
     /// A queue whose [`Queue::add_rate_limited`] asks `limiter`.
     pub fn with_limiter(limiter: impl RateLimiter<K> + 'static) -> Self {
         let limiter = Box::new(limiter);
-        let inner = Inner { state: State::new(), timers: Timers::new(), limiter, shutting_down: false };
+        let inner = Inner {
+            state: State::new(),
+            timers: Timers::new(),
+            limiter,
+            shutting_down: false,
+            observer: None,
+        };
         Self { inner: Mutex::new(inner), work: Condvar::new(), drained: Condvar::new() }
+    }
+
+    /// Reports to `observer`.
+    #[must_use]
+    pub fn observed_by(self, observer: impl Observer + 'static) -> Self {
+        self.lock().observer = Some((Box::new(observer), HashMap::new()));
+        self
     }
 
     /// Marks `key` as needing work. A timer for it stays set.
@@ -64,7 +116,7 @@ impl<K: Key> Queue<K> {
     /// Like [`Queue::add`]. A key added at both priorities has the higher.
     pub fn add_with(&self, key: K, priority: Priority) {
         let mut inner = self.lock();
-        let is_new = !inner.shutting_down && inner.state.add(key, priority);
+        let is_new = !inner.shutting_down && inner.add(key, priority);
         drop(inner);
         if is_new {
             self.work.notify_one();
@@ -82,6 +134,7 @@ impl<K: Key> Queue<K> {
         if inner.shutting_down {
             return;
         }
+        inner.observer.iter().for_each(|(observer, _)| observer.delayed());
         inner.timers.set(key, deadline);
         if inner.timers.earliest() == Some(deadline) {
             // All of them: the one woken might take another key and leave nobody watching this timer.
@@ -144,7 +197,7 @@ impl<K: Key> Queue<K> {
         loop {
             let now = Instant::now();
             self.fire_timers(&mut inner, now);
-            if let Some(key) = inner.state.take() {
+            if let Some(key) = inner.take() {
                 return Ok(Held { queue: self, key });
             }
             if inner.shutting_down {
@@ -162,7 +215,7 @@ impl<K: Key> Queue<K> {
 
     fn fire_timers(&self, inner: &mut Inner<K>, now: Instant) {
         while let Some(key) = inner.timers.pop_due(now) {
-            if inner.state.add(key, Priority::Normal) {
+            if inner.add(key, Priority::Normal) {
                 self.work.notify_one();
             }
         }
@@ -191,6 +244,7 @@ impl<K: Key> Drop for Held<'_, K> {
     fn drop(&mut self) {
         let mut inner = self.queue.lock();
         if inner.state.done(&self.key) {
+            inner.note_waiting(self.key.clone());
             self.queue.work.notify_one();
         } else if inner.shutting_down && inner.state.is_drained() {
             self.queue.drained.notify_all();

@@ -132,7 +132,7 @@ impl<'a> Section<'a> {
         let inline = self.text("token")?.map(|token| Material::Inline(token.into()));
         let password = self.text("password")?.unwrap_or_default();
         let stored = Stored {
-            token: self.file("tokenFile")?.or(inline),
+            token: self.file("tokenFile")?.filter(|file| inline.is_none() || file.read().is_ok()).or(inline),
             login: self.text("username")?.map(|name| BASE64_STANDARD.encode(format!("{name}:{password}"))),
             certificate: match (self.pem("client-certificate")?, self.pem("client-key")?) {
                 (Some(certificate), Some(key)) => Some((certificate, key)),
@@ -266,6 +266,7 @@ users:
             format!("---\n{CLEAN}preferences: null\n"),
             CLEAN.replace("https://127.0.0.1:6443", "127.0.0.1:6443\n    insecure-skip-tls-verify: true"),
             CLEAN.replace("token: hush", "token: hush\n    as-groups: null\n    exec: {command: unused}"),
+            CLEAN.replace("token: hush", "token: hush\n    tokenFile: absent"),
             CLEAN.replace("token: hush", "token: old\n    tokenFile: token\n    exec: null"),
             serde_json::to_string_pretty(&serde_saphyr::from_str::<Value>(CLEAN).unwrap()).unwrap(),
         ] {

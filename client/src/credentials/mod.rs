@@ -12,7 +12,7 @@ use reqwest::header::HeaderValue;
 use rustls::sign::CertifiedKey;
 pub(crate) use service_account::ServiceAccount;
 pub(crate) use stored::{Material, Stored};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::Error;
 
@@ -36,7 +36,7 @@ pub(crate) enum Source {
 
 pub(crate) struct Authenticator {
     source: Source,
-    state: Mutex<Option<Attempt>>,
+    state: Arc<Mutex<Option<Attempt>>>,
 }
 
 /// The last attempt to obtain a credential. After a failure the one before stays in use, if there is one.
@@ -48,13 +48,13 @@ struct Attempt {
 
 impl Authenticator {
     pub fn new(source: Source) -> Self {
-        Self { source, state: Mutex::default() }
+        Self { source, state: Arc::default() }
     }
 
     /// The credential to use now. `refused` is one that the server has just answered 401 to.
     pub async fn credential(&self, refused: Option<&Arc<Credential>>) -> Result<Arc<Credential>, Error> {
         // Held during a renewal, so that a burst of requests causes only one.
-        let mut state = self.state.lock().await;
+        let state = self.state.clone().lock_owned().await;
         let previous = state.as_ref().and_then(|last| last.outcome.clone().ok());
         if let Some(last) = &*state {
             let was_refused = refused.zip(previous.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
@@ -63,7 +63,16 @@ impl Authenticator {
                 return last.outcome.clone();
             }
         }
-        let obtained = match &self.source {
+        // A task of its own, so that a caller's time limit does not kill a slow plugin again and again.
+        tokio::spawn(Self::renew(self.source.clone(), state, previous)).await.unwrap_or(Err(Error::Stopped))
+    }
+
+    async fn renew(
+        source: Source,
+        mut state: OwnedMutexGuard<Option<Attempt>>,
+        previous: Option<Arc<Credential>>,
+    ) -> Result<Arc<Credential>, Error> {
+        let obtained = match &source {
             Source::Stored(stored) => stored.read().map_err(Error::Credentials),
             Source::Plugin(plugin) => plugin.run().await.map_err(Error::Credentials),
             Source::ServiceAccount(account) => account.request_token().await,

@@ -80,7 +80,7 @@ impl Plugin {
         let authorization = given(status.token).map(|token| authorization("Bearer", &token)).transpose()?;
         let certificate = given(status.client_certificate_data).zip(given(status.client_key_data));
         let certificate =
-            certificate.map(|(certificate, key)| tls::client_certificate(&certificate, &key)).transpose()?;
+            certificate.map(|(certificate, key)| tls::certified_key(&certificate, &key)).transpose()?;
         if authorization.is_none() && certificate.is_none() {
             return Err("it printed neither a token nor a certificate with its key".to_owned());
         }

@@ -51,7 +51,7 @@ impl Stored {
             (None, None) => None,
         };
         let pair = |(certificate, key): &(Material, Material)| {
-            tls::client_certificate(&certificate.read()?, &key.read()?)
+            tls::certified_key(&certificate.read()?, &key.read()?)
         };
         let certificate = self.certificate.as_ref().map(pair).transpose()?;
         Ok(Credential { authorization, certificate, renew_in: Some(REREAD_AFTER) })

@@ -160,8 +160,7 @@ impl Elector {
         let (sent, Settings { identity, lease_duration, renew_deadline, .. }) =
             (Instant::now(), self.settings.clone());
         let renewal = |lease: &Lease| {
-            (lease.holder() == identity || lease.uid().is_none())
-                .then(|| lease.held_by(&identity, lease_duration, Timestamp::now()))
+            (lease.holder() == identity).then(|| lease.held_by(&identity, lease_duration, Timestamp::now()))
         };
         let renewed = self.update(renewal).await?;
         if renewed {
@@ -184,12 +183,18 @@ impl Elector {
     }
 
     async fn read(&mut self) -> Result<(Lease, Instant), Error> {
-        let lease =
-            match self.send(Request::get(LEASES.object(&self.settings.namespace, &self.settings.name))).await
-            {
-                Err(error) if error.is_not_found() => Lease::new(&self.settings.name),
-                outcome => outcome?,
-            };
+        let lease = match self
+            .send(Request::get(LEASES.object(&self.settings.namespace, &self.settings.name)))
+            .await
+        {
+            // Deleting the Lease does not stop its holder, whose claim therefore still has to expire.
+            Err(error) if error.is_not_found() => {
+                let mut lease = Lease::new(&self.settings.name);
+                lease.spec = self.observed.as_ref().map(|(last, _)| last.spec.clone()).unwrap_or_default();
+                lease
+            }
+            outcome => outcome?,
+        };
         let unchanged = self.observed.take().filter(|(before, _)| before.spec == lease.spec);
         Ok(self.observed.insert((lease, unchanged.map_or_else(Instant::now, |(_, since)| since))).clone())
     }

@@ -7,9 +7,10 @@ use kcm_client::events::ApiRecorder;
 use kcm_informer::{Cached, Change, Informer, Meta, ObjectKey};
 use kcm_workqueue::{Priority, Queue};
 
-use crate::controller::Memories;
 use crate::expectations::Cache;
-use crate::{Controller, Reconciler, predicates};
+use crate::memories::Memories;
+use crate::metrics::QueueMetrics;
+use crate::{Controller, Monitor, Reconciler, predicates};
 
 type Predicate<T> = Box<dyn Fn(&Change<T>) -> bool + Send>;
 
@@ -24,18 +25,26 @@ pub struct Builder<T> {
     own_predicate: Predicate<T>,
     caches: Vec<Cache>,
     queue: Arc<Queue<ObjectKey>>,
+    monitor: Arc<Monitor>,
 }
 
 impl<T: Cached> Builder<T> {
     /// A controller for the objects of `own`, which writes through `client`. `name` is the source of its Events.
     pub fn new(name: &str, client: &Client, own: &Informer<T>) -> Self {
+        Self::with_queue_name(name, name, client, own)
+    }
+
+    /// Like [`Builder::new`], for a controller whose queue has another name in metrics.
+    pub fn with_queue_name(name: &str, queue_name: &str, client: &Client, own: &Informer<T>) -> Self {
+        let metrics = QueueMetrics::new(queue_name);
         Self {
+            monitor: Arc::new(Monitor::new(name, metrics.clone())),
             name: name.to_owned(),
             client: client.clone(),
             own: own.clone(),
             own_predicate: Box::new(predicates::always),
             caches: vec![Arc::new(own.clone())],
-            queue: Arc::default(),
+            queue: Arc::new(Queue::new().observed_by(metrics)),
         }
     }
 
@@ -85,14 +94,15 @@ impl<T: Cached> Builder<T> {
 
     /// Finishes the controller. Nothing is synced before [`Controller::run`].
     pub fn build<R: Reconciler<Object = T>>(self, reconciler: R) -> Controller<R> {
-        let Self { name, client, own, own_predicate, caches, queue } = self;
+        let Self { name, client, own, own_predicate, caches, queue, monitor } = self;
         let memories = Arc::new(Memories::default());
         own.add_handler({
-            let (queue, memories) = (queue.clone(), memories.clone());
+            let (queue, memories, monitor) = (queue.clone(), memories.clone(), monitor.clone());
             move |change| {
                 let meta = change.object().meta();
                 if let Change::Deleted { .. } = change {
                     memories.forget(meta);
+                    monitor.forget(&meta.key);
                 }
                 if own_predicate(change) {
                     queue.add_with(meta.key.clone(), priority(change));
@@ -100,7 +110,7 @@ impl<T: Cached> Builder<T> {
             }
         });
         let recorder = Arc::new(ApiRecorder::new(&client, &name));
-        Controller { name, client, own, caches, queue, memories, recorder, reconciler }
+        Controller { name, client, own, caches, queue, memories, monitor, recorder, reconciler }
     }
 }
 

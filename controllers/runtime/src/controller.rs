@@ -1,6 +1,6 @@
 //! Takes one key through one sync.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,12 +8,13 @@ use std::time::Instant;
 use anyhow::anyhow;
 use kcm_client::events::EventRecorder;
 use kcm_client::{Client, Stop};
-use kcm_informer::{Cached, Informer, Meta, ObjectKey, Uid};
+use kcm_informer::{Cached, Informer, Meta, ObjectKey};
 use kcm_workqueue::Queue;
-use parking_lot::Mutex;
 
 use crate::expectations::{Cache, Expectations, FIRST_CHECK};
-use crate::{LastWrites, Next, Reconciler, Result, Writer, workers};
+use crate::memories::{Memories, Memory};
+use crate::plan::{Draft, Plan};
+use crate::{LastWrites, Monitor, Next, Reconciler, Result, Writer, workers};
 
 /// A reconciler with its queue and caches, made by a [`Builder`](crate::Builder).
 pub struct Controller<R: Reconciler> {
@@ -23,41 +24,51 @@ pub struct Controller<R: Reconciler> {
     pub(crate) caches: Vec<Cache>,
     pub(crate) queue: Arc<Queue<ObjectKey>>,
     pub(crate) memories: Arc<Memories<R::State>>,
+    pub(crate) monitor: Arc<Monitor>,
     pub(crate) recorder: Arc<dyn EventRecorder>,
     pub(crate) reconciler: R,
 }
 
-/// What is kept about each object between syncs. A worker takes an object's entry out while it holds the key.
-#[derive(Default)]
-pub(crate) struct Memories<S>(Mutex<HashMap<ObjectKey, Memory<S>>>);
+/// A [`Controller`] of any reconciler.
+pub trait AnyController: Send {
+    /// See [`Controller::run`].
+    fn run(self: Box<Self>, workers: usize, stop: &Stop) -> LastWrites;
 
-#[derive(Default)]
-struct Memory<S> {
-    uid: Uid,
-    expectations: Expectations,
-    state: S,
+    /// Syncs every object once and returns the writes that this would make. Sends none, and records no Events.
+    /// The caches must have synced.
+    fn plan(self: Box<Self>) -> Plan;
+
+    /// A view of the controller's work that outlives the call to `run`.
+    fn monitor(&self) -> Arc<Monitor>;
 }
 
-impl<S: Default> Memories<S> {
-    pub fn forget(&self, deleted: &Meta) {
-        let mut memories = self.0.lock();
-        // The store runs ahead of handlers, so the entry may already be a successor's.
-        if memories.get(&deleted.key).is_some_and(|memory| memory.uid == deleted.uid) {
-            memories.remove(&deleted.key);
-        }
+impl<R: Reconciler> AnyController for Controller<R> {
+    fn run(self: Box<Self>, workers: usize, stop: &Stop) -> LastWrites {
+        Controller::run(*self, workers, stop)
     }
 
-    fn take(&self, object: &Meta) -> Memory<S> {
-        let memory = self.0.lock().remove(&object.key).filter(|memory| memory.uid == object.uid);
-        memory.unwrap_or_else(|| Memory { uid: object.uid.clone(), ..Memory::default() })
+    fn plan(self: Box<Self>) -> Plan {
+        self.queue.shut_down();
+        let keys: BTreeSet<_> = std::iter::from_fn(|| self.queue.get().as_deref().cloned()).collect();
+        let mut plan = Plan::default();
+        for key in keys {
+            let (mut draft, object) = (Draft::default(), self.own.get(&key));
+            let outcome = self.guarded(
+                object.as_deref().map(Cached::meta),
+                &mut Expectations::default(),
+                Some(&mut draft),
+                |writer| match &object {
+                    Some(object) => self.reconciler.sync(object, &mut R::State::default(), writer),
+                    None => self.reconciler.gone(&key, writer).map(|()| Next::Idle),
+                },
+            );
+            plan.add(&self.name, &key, draft, outcome.unwrap_or_else(Err).err());
+        }
+        plan
     }
 
-    fn put_back<T: Cached>(&self, key: &ObjectKey, memory: Memory<S>, own: &Informer<T>) {
-        let mut memories = self.0.lock();
-        // Checked under the lock: a deletion is either visible here, or will find the entry.
-        if own.get(key).is_some_and(|object| object.meta().uid == memory.uid) {
-            memories.insert(key.clone(), memory);
-        }
+    fn monitor(&self) -> Arc<Monitor> {
+        self.monitor.clone()
     }
 }
 
@@ -84,22 +95,27 @@ impl<R: Reconciler> Controller<R> {
         });
         workers::run(&self.queue, workers, &|key| {
             if !stop.is_cancelled() {
+                self.monitor.begin(key, Instant::now());
                 self.process(key, stop);
+                self.monitor.end(key, || self.own.get(key).is_some());
             }
         });
-        LastWrites(self.memories.0.lock().drain().map(|(_, memory)| memory.expectations).collect())
+        self.memories.last_writes()
     }
 
     fn process(&self, key: &ObjectKey, stop: &Stop) {
         let _context =
             tracing::error_span!("sync", controller = self.name, object = key.to_string()).entered();
         if self.own.is_unreadable(key) {
+            self.monitor.waits(key, "a state of the object that can be decoded".to_owned());
             return tracing::debug!("skipped: the cached state is outdated");
         }
         let Some(object) = self.own.get(key) else {
-            let outcome = self.guarded(None, &mut Expectations::default(), |writer| {
+            let mut expectations = Expectations::default();
+            let outcome = self.guarded(None, &mut expectations, None, |writer| {
                 self.reconciler.gone(key, writer).map(|()| Next::Idle)
             });
+            self.memories.leave(expectations);
             return self.conclude(key, outcome.unwrap_or_else(Err), stop);
         };
         let mut memory = self.memories.take(object.meta());
@@ -118,13 +134,14 @@ impl<R: Reconciler> Controller<R> {
             move || queue.add(key)
         };
         if let Some(check_in) = memory.expectations.hold(Instant::now(), waker) {
+            self.monitor.waits(key, memory.expectations.describe());
             tracing::trace!("held until the caches show its writes");
             self.queue.add_after(key.clone(), check_in);
             return None;
         }
         // Read again: the copy from before the check may be older than the writes just seen.
         let object = self.own.get(key).filter(|object| object.meta().uid == memory.uid)?;
-        let outcome = self.guarded(Some(object.meta()), &mut memory.expectations, |writer| {
+        let outcome = self.guarded(Some(object.meta()), &mut memory.expectations, None, |writer| {
             self.reconciler.sync(&object, &mut memory.state, writer)
         });
         Some(outcome.unwrap_or_else(|panicked| {
@@ -138,6 +155,7 @@ impl<R: Reconciler> Controller<R> {
         &self,
         subject: Option<&Meta>,
         expectations: &mut Expectations,
+        draft: Option<&mut Draft>,
         work: impl FnOnce(&mut Writer<'_>) -> Result<Next>,
     ) -> Result<Result<Next>> {
         let subject = subject.map(|meta| (self.own.resource(), meta));
@@ -147,11 +165,13 @@ impl<R: Reconciler> Controller<R> {
             recorder: &*self.recorder,
             subject,
             expectations,
+            draft,
         };
         catch_unwind(AssertUnwindSafe(|| work(&mut writer))).map_err(|_| anyhow!("the sync panicked"))
     }
 
     fn conclude(&self, key: &ObjectKey, outcome: Result<Next>, stop: &Stop) {
+        self.monitor.concluded(key, &outcome);
         match outcome {
             Ok(next) => {
                 tracing::debug!(?next, "synced");

@@ -11,10 +11,12 @@ use std::time::{Duration, Instant};
 use kcm_client::Resource;
 use kcm_informer::{Freshness, Meta, ObjectKey, Uid, Write};
 
+use crate::Ending;
+
 pub(crate) const FIRST_CHECK: Duration = Duration::from_secs(5);
 const LONGEST_BETWEEN_CHECKS: Duration = Duration::from_secs(60);
-/// A delete that has not landed after several of the server's time limits never will.
-const DOUBTFUL_DELETE_LIFETIME: Duration = Duration::from_secs(300);
+/// A write that has not landed after several of the server's time limits never will.
+const DOUBT_LIFETIME: Duration = Duration::from_secs(300);
 
 pub(crate) type Cache = Arc<dyn Freshness>;
 
@@ -24,6 +26,8 @@ pub(crate) struct Expectations {
     unseen: Vec<Expected>,
     /// When the next fresh read is due, and the pause that led up to it.
     check: Option<(Instant, Duration)>,
+    /// When a write of any kind last had an unknown outcome.
+    last_doubt: Option<Instant>,
     doubtful_creates: Vec<(Cache, ObjectKey)>,
     /// By UID, with the time of the last try.
     doubtful_deletes: HashMap<Uid, (Expected, Instant)>,
@@ -38,6 +42,41 @@ struct Expected {
 impl Expectations {
     pub fn expect(&mut self, cache: &Cache, write: Write) {
         self.unseen.push(Expected::new(cache, write));
+    }
+
+    pub fn note_outcome<T>(&mut self, reply: &Result<T, kcm_client::Error>) {
+        if reply.as_ref().is_err_and(kcm_client::Error::outcome_is_unknown) {
+            self.last_doubt = Some(Instant::now());
+        }
+    }
+
+    /// What a successor could rely on, after waiting for the caches until `deadline`.
+    pub fn ending(&self, deadline: Instant) -> Ending {
+        let is_seen_in_time = |expected: &Expected| {
+            let (wake, woken) = mpsc::channel();
+            expected.is_seen() || {
+                expected
+                    .cache
+                    .when_seen(expected.write.clone(), Box::new(move || wake.send(()).unwrap_or_default()));
+                woken.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_ok()
+            }
+        };
+        if self.is_in_doubt() {
+            Ending::InDoubt
+        } else if self.unseen.iter().all(is_seen_in_time) {
+            Ending::Seen
+        } else {
+            Ending::Answered
+        }
+    }
+
+    /// Whether nothing is left that a successor would have to know.
+    pub fn are_settled(&self) -> bool {
+        !self.is_in_doubt() && self.unseen.iter().all(Expected::is_seen)
+    }
+
+    fn is_in_doubt(&self) -> bool {
+        self.last_doubt.is_some_and(|at| at.elapsed() < DOUBT_LIFETIME)
     }
 
     pub fn doubt_create(&mut self, cache: &Cache, key: ObjectKey) {
@@ -64,6 +103,14 @@ impl Expectations {
 
     pub fn may_have_deleted(&self, object: &Meta) -> bool {
         self.doubtful_deletes.contains_key(&object.uid)
+    }
+
+    /// What a held key waits for, in words.
+    pub fn describe(&self) -> String {
+        let describe = |newest: &Expected| {
+            format!("the cache of {} to show its write to {}", newest.cache.resource(), newest.write.key())
+        };
+        self.unseen.last().map(describe).unwrap_or_default()
     }
 
     /// Whether the caches are due to change. If they miss that change, no event will wake the key.
@@ -98,31 +145,10 @@ impl Expectations {
         // Before the sync reads the caches, so that it counts every object whose name is dropped here.
         self.doubtful_creates.retain(|(cache, key)| !cache.contains(key));
         self.doubtful_deletes.retain(|_, (delete, tried)| {
-            let settled = delete.is_seen() || (now - *tried > DOUBTFUL_DELETE_LIFETIME && delete.is_moot());
+            let settled = delete.is_seen() || (now - *tried > DOUBT_LIFETIME && delete.is_moot());
             !settled
         });
         None
-    }
-}
-
-/// What a stopped controller wrote last.
-#[derive(Default)]
-pub struct LastWrites(pub(crate) Vec<Expectations>);
-
-impl LastWrites {
-    /// Waits for at most `limit`, and returns whether the caches are then known to show every write.
-    pub fn reach_the_caches(self, limit: Duration) -> bool {
-        let deadline = Instant::now() + limit;
-        let is_seen_in_time = |Expected { cache, write, .. }: &Expected| {
-            let (wake, woken) = mpsc::channel();
-            cache.when_seen(write.clone(), Box::new(move || wake.send(()).unwrap_or_default()));
-            woken.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_ok()
-        };
-        self.0.iter().all(|object| {
-            object.doubtful_creates.is_empty()
-                && object.doubtful_deletes.is_empty()
-                && object.unseen.iter().all(is_seen_in_time)
-        })
     }
 }
 

@@ -9,6 +9,7 @@ use kcm_informer::{Meta, ObjectKey, Write};
 use serde_json::Value;
 
 use crate::Writer;
+use crate::plan::Step;
 
 const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const SUFFIX_LENGTH: usize = 5;
@@ -37,6 +38,14 @@ impl Writer<'_> {
             let problem = format!("creating {resource} takes a generateName and a declared cache");
             return vec![Err(Error::InvalidRequest(problem)); count];
         };
+        if let Some(draft) = &mut self.draft {
+            let stand_in = draft.add(
+                resource,
+                &ObjectKey::new(namespace, prefix),
+                Step::Create { count, manifest: manifest.clone() },
+            );
+            return vec![Ok(stand_in); count];
+        }
         let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_LENGTH)];
         let mut drawn = HashSet::new();
         let mut next_name = || match self.expectations.take_doubtful_create(resource, namespace, prefix) {

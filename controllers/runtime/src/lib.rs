@@ -8,6 +8,11 @@ mod builder;
 mod controller;
 mod expectations;
 mod generated_names;
+mod last_writes;
+mod memories;
+mod metrics;
+mod monitor;
+pub mod plan;
 pub mod predicates;
 mod workers;
 mod writer;
@@ -16,9 +21,10 @@ use std::time::Duration;
 
 pub use anyhow::Result;
 pub use builder::Builder;
-pub use controller::Controller;
-pub use expectations::LastWrites;
+pub use controller::{AnyController, Controller};
 use kcm_informer::{Cached, ObjectKey};
+pub use last_writes::{Ending, LastWrites};
+pub use monitor::{Explanation, Monitor};
 pub use writer::{Deleted, Writer};
 
 /// Moves the cluster towards what one kind of object asks for.

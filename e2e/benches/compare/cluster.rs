@@ -4,9 +4,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use kcm_client::EventType;
-use kcm_e2e::objects::RCS;
-use kcm_e2e::{Api, ControlPlane, Process, Program, User};
+use kcm_e2e::objects::{PODS, RCS};
+use kcm_e2e::{Api, ControlPlane, Process, Program, User, Watch};
 
 use crate::workload;
 
@@ -18,7 +17,6 @@ pub struct Cluster {
 impl Cluster {
     pub fn start() -> Self {
         let plane = ControlPlane::start();
-        plane.grant_controller_role();
         Self { api: plane.admin(), plane }
     }
 
@@ -33,14 +31,20 @@ impl Cluster {
         program: Program,
         flags: &[&str],
     ) -> (Process, Duration) {
-        let namespace = self.plane.namespace("witness");
-        let mut pods = self.api.watch(&kcm_e2e::objects::PODS, &namespace);
+        let (namespace, mut pods) = self.witness();
         self.api.create(&RCS, &namespace, &workload::controller("witness", 1));
         let began = Instant::now();
-        let manager =
-            program.start(kubeconfig, &[flags, &["--use-service-account-credentials=false"]].concat());
-        pods.find(|(event_type, _)| *event_type == EventType::Present);
+        // A Lease of its own, so that it does not wait for its predecessor's to expire.
+        let manager = candidate(program, kubeconfig, &namespace, flags);
+        pods.next();
         (manager, began.elapsed())
+    }
+
+    /// An empty namespace, and a watch on its pods.
+    pub fn witness(&self) -> (String, Watch) {
+        let namespace = self.plane.namespace("witness");
+        let pods = self.api.watch(&PODS, &namespace);
+        (namespace, pods)
     }
 
     /// Waits until `count` controllers of `namespace` report `value` in a status field for their present spec.
@@ -59,6 +63,12 @@ impl Cluster {
             }
         }
     }
+}
+
+/// Starts a manager that stands for election on the Lease in `namespace`.
+pub fn candidate(program: Program, kubeconfig: &Path, namespace: &str, flags: &[&str]) -> Process {
+    let lease = format!("--leader-elect-resource-namespace={namespace}");
+    program.start(kubeconfig, &[flags, &["--leader-elect=true", &lease]].concat())
 }
 
 /// A bar on a terminal; elsewhere, one line.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::cluster::{Cluster, progress};
 use crate::report::{Report, Target};
-use crate::workload;
+use crate::{takeover, workload};
 
 const CONTROLLERS: usize = 300;
 const PODS_EACH: usize = 100;
@@ -18,6 +18,8 @@ pub fn of_replicas(cluster: &Cluster, report: &mut Report) {
     let [memory, start] = report.compare("30,000 pods", |program| load(cluster, &namespace, program));
     report.add("Peak memory, 30,000 running pods", "MiB", memory, Target::Better(12.0));
     report.add("Start to first pod on that cluster", "s", start, Target::Better(1.5));
+
+    takeover::compare(cluster, report);
 
     let [steady, peak] = report.measure("A relist of 30,000 pods", || relist(cluster));
     report.add_growth("Peak memory during a relist, against steady state", steady, peak);

@@ -6,8 +6,10 @@ mod cluster;
 mod large_cluster;
 mod latency;
 mod report;
+mod takeover;
 mod workload;
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
@@ -21,6 +23,10 @@ struct Flags {
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
 
+    /// Go on with a run that broke off, keeping the parts that it finished
+    #[arg(long)]
+    resume: bool,
+
     /// Runs of each measurement, of which the median counts
     #[arg(long, default_value_t = 3)]
     runs: usize,
@@ -30,31 +36,48 @@ struct Flags {
     bench: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
-    Churn,
-    Rounds,
-    Defaults,
-    Latency,
     Large,
+    Latency,
     Distinct,
+    Churn,
+    Defaults,
+    Rounds,
+}
+
+impl Part {
+    fn run(self, runs: usize) -> Report {
+        let (cluster, mut report) = (Cluster::start(), Report::new(runs));
+        match self {
+            Self::Large => large_cluster::of_replicas(&cluster, &mut report),
+            Self::Latency => latency::of_replacement(&cluster, &mut report),
+            Self::Distinct => large_cluster::of_distinct_pods(&cluster, &mut report),
+            Self::Churn => churn::with_limit_lifted(&cluster, &mut report),
+            Self::Defaults => churn::at_default_flags(&cluster, &mut report),
+            Self::Rounds => churn::over_ten_rounds(&cluster, &mut report),
+        }
+        report
+    }
 }
 
 fn main() -> Result<()> {
     let flags = Flags::parse();
+    let finished = Path::new(env!("CARGO_TARGET_TMPDIR")).join("finished-parts");
+    if !flags.resume && finished.exists() {
+        fs::remove_dir_all(&finished)?;
+    }
+    fs::create_dir_all(&finished)?;
+
     let mut report = Report::new(flags.runs);
     for part in
         Part::value_variants().iter().filter(|part| flags.only.is_empty() || flags.only.contains(part))
     {
-        let cluster = Cluster::start();
-        match part {
-            Part::Large => large_cluster::of_replicas(&cluster, &mut report),
-            Part::Distinct => large_cluster::of_distinct_pods(&cluster, &mut report),
-            Part::Churn => churn::with_limit_lifted(&cluster, &mut report),
-            Part::Defaults => churn::at_default_flags(&cluster, &mut report),
-            Part::Latency => latency::of_replacement(&cluster, &mut report),
-            Part::Rounds => churn::over_ten_rounds(&cluster, &mut report),
+        let file = finished.join(format!("{part:?}.json"));
+        if !file.exists() {
+            fs::write(&file, serde_json::to_vec(&part.run(flags.runs))?)?;
         }
+        report.append(serde_json::from_slice(&fs::read(file)?)?);
     }
     println!("{}", report.markdown());
     if flags.only.is_empty() {

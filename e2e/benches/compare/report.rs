@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use kcm_e2e::{Program, binary};
+use serde::{Deserialize, Serialize};
 
 use crate::cluster::progress;
 
@@ -13,7 +14,7 @@ const BEGIN: &str = "<!-- make bench: begin -->\n";
 const END: &str = "<!-- make bench: end -->";
 const MOST_GROWTH: f64 = 0.2;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct Pair {
     pub upstream: f64,
     pub kcm: f64,
@@ -22,9 +23,12 @@ pub struct Pair {
 pub enum Target {
     /// Upstream's figure is at least this many times ours.
     Better(f64),
+    /// Our figure is below this.
+    Under(f64),
     None,
 }
 
+#[derive(Deserialize, Serialize)]
 pub struct Report {
     runs: usize,
     rows: Vec<String>,
@@ -54,6 +58,12 @@ fn verdict(met: bool) -> &'static str {
 impl Report {
     pub fn new(runs: usize) -> Self {
         Self { runs, rows: Vec::new(), compared: Vec::new() }
+    }
+
+    pub fn append(&mut self, part: Self) {
+        self.runs = self.runs.min(part.runs);
+        self.rows.extend(part.rows);
+        self.compared.extend(part.compared);
     }
 
     /// Runs both programs in turn, alternating which goes first, and returns the medians of each figure.
@@ -89,6 +99,10 @@ impl Report {
             Target::Better(least) => {
                 self.compared.push((work.to_owned(), pair));
                 format!("{least}×: {}", verdict(ratio >= least))
+            }
+            Target::Under(limit) => {
+                self.compared.push((work.to_owned(), pair));
+                format!("{limit} {unit}: {}", verdict(pair.kcm < limit))
             }
             Target::None => "none".to_owned(),
         };

@@ -35,6 +35,7 @@ pub enum Protocol {
 /// A running proxy, stopped when dropped.
 pub struct Proxy {
     state: Arc<State>,
+    url: String,
     kubeconfig: PathBuf,
     task: JoinHandle<()>,
 }
@@ -76,7 +77,12 @@ impl Proxy {
         let url = format!("https://{}", listener.local_addr().expect("no address"));
         let kubeconfig = plane.save_kubeconfig(&plane.kubeconfig_for(User::ManagerToken, &url));
         let task = runtime().spawn(serve(listener, acceptor(plane, protocol), state.clone()));
-        Self { state, kubeconfig, task }
+        Self { state, url, kubeconfig, task }
+    }
+
+    /// The proxy's address.
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
     /// A kubeconfig that leads the manager through this proxy.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kcm_e2e::objects::{self, EVENTS, PODS, RCS, name};
 use kcm_e2e::proxy::{Action, Gate, Protocol, Proxy, Seen};
-use kcm_e2e::{Api, ControlPlane, Process, Program, wait_eq};
+use kcm_e2e::{Api, ControlPlane, Process, Program, User, wait_eq};
 use serde_json::{Value, json};
 
 /// An empty ReplicationController whose status shows that the manager is at work.
@@ -15,6 +15,8 @@ pub struct Scene {
     pub proxy: Proxy,
     pub api: Api,
     pub namespace: String,
+    /// Whether every controller can get its pods in the end.
+    pub can_settle: bool,
     pub plane: Arc<ControlPlane>,
 }
 
@@ -34,7 +36,14 @@ impl Scene {
     pub fn on(plane: Arc<ControlPlane>, protocol: Protocol) -> Self {
         let (api, namespace) = (plane.admin(), plane.namespace("scene"));
         api.create(&RCS, &namespace, &objects::rc(SENTINEL, 0));
-        Self { manager: None, proxy: Proxy::start(&plane, &namespace, protocol), api, namespace, plane }
+        Self {
+            manager: None,
+            can_settle: true,
+            proxy: Proxy::start(&plane, &namespace, protocol),
+            api,
+            namespace,
+            plane,
+        }
     }
 
     pub fn start_manager(&mut self, flags: &[&str]) {
@@ -183,10 +192,25 @@ impl Scene {
             "live pods, and all ever made"
         );
     }
+
+    /// What `kcm plan` says about this namespace. It goes through a proxy of its own, and must send no write.
+    pub fn plan(&self, flags: &[&str]) -> (Option<i32>, String) {
+        let proxy = Proxy::start(&self.plane, &self.namespace, Protocol::Http2);
+        let config = self.plane.kubeconfig_for(User::Planner, proxy.url());
+        let plan = Program::plan(&self.plane.save_kubeconfig(&config), flags);
+        assert!(proxy.seen(|seen| seen.method != "GET").is_empty());
+        plan
+    }
 }
 
 impl Drop for Scene {
     fn drop(&mut self) {
+        // The standing check: whatever upstream has settled, we would leave alone.
+        if Program::under_test() == Program::Upstream && self.can_settle && !std::thread::panicking() {
+            self.proxy.stop_intercepting();
+            ["pods", "replicationcontrollers"].iter().for_each(|plural| self.proxy.watches(plural).release());
+            wait_eq(|| self.plan(&[]), (Some(0), "Changes: 0. Retries: 0. Errors: 0.\n".to_owned()));
+        }
         if let Some(manager) = self.manager.as_ref().filter(|_| std::thread::panicking()) {
             println!("The manager's log:\n{}", manager.log());
         }

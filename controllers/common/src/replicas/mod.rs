@@ -45,6 +45,7 @@ impl<V: View + Deref<Target = ReplicaOwner>> Replicas<V> {
     /// A controller called `name` that creates or deletes at most `burst` pods in one sync.
     pub fn controller(
         name: &str,
+        queue_name: &str,
         pods: &Informer<Pod>,
         owners: &Informer<Document<V>>,
         client: &Client,
@@ -52,7 +53,7 @@ impl<V: View + Deref<Target = ReplicaOwner>> Replicas<V> {
         arbiter: Arbiter<V>,
     ) -> Controller<Self> {
         let adopters = Owners::new(owners);
-        Builder::new(name, client, owners)
+        Builder::with_queue_name(name, queue_name, client, owners)
             .owns_on(pods, matters)
             .watches(pods, move |change| adopters.interested_in(change))
             .build(Self { pods: Children::new(pods), owners: Owners::new(owners), arbiter, burst })

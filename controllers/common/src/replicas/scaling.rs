@@ -1,5 +1,6 @@
 //! Creating and deleting pods.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -7,11 +8,11 @@ use jiff::Timestamp;
 use kcm_client::Error;
 use kcm_client::events::Severity::{Normal, Warning};
 use kcm_informer::{Cached, Document, Typed, View};
-use kcm_model::Pod;
+use kcm_model::{Pod, ReplicaOwner};
 use kcm_runtime::{Deleted, Writer};
 
 use super::create_pause::CreatePause;
-use super::{ranking, template};
+use super::{REPLICA_FAILURE, ranking, template};
 
 const FAILED_CREATE: &str = "FailedCreate";
 const FAILED_DELETE: &str = "FailedDelete";
@@ -65,7 +66,7 @@ fn slow_start(count: usize) -> impl Iterator<Item = usize> {
     })
 }
 
-pub(super) fn create<V: View>(
+pub(super) fn create<V: View + Deref<Target = ReplicaOwner>>(
     owner: &Document<V>,
     count: usize,
     pause: &mut CreatePause,
@@ -74,6 +75,9 @@ pub(super) fn create<V: View>(
     let failed = |message| Failure { reason: FAILED_CREATE, message };
     let manifest = template::pod_manifest(owner).map_err(|error| failed(error.to_string()))?;
     let fingerprint = template::fingerprint(owner);
+    if owner.status.conditions.get(REPLICA_FAILURE).is_some_and(|failure| failure.reason == FAILED_CREATE) {
+        writer.retrying_creates();
+    }
     for batch in slow_start(count) {
         let mut outcome = Ok(());
         for created in writer.create_generated(&Pod::RESOURCE, &owner.meta().key.namespace, &manifest, batch)

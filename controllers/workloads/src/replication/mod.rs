@@ -25,7 +25,7 @@ use kcm_client::{Client, Stop};
 use kcm_common::replicas::Replicas;
 use kcm_informer::Informer;
 use kcm_model::{Pod, ReplicationController, ReplicationControllerView};
-use kcm_runtime::{Controller, LastWrites};
+use kcm_runtime::{AnyController, Controller, LastWrites};
 pub use overlapping::OverlappingControllers;
 
 /// The most pods that one sync creates or deletes before it waits to see them.
@@ -46,7 +46,7 @@ impl ReplicationManager {
         burst: usize,
     ) -> Self {
         let arbiter = |selecting| OverlappingControllers::new(selecting).adopter().cloned();
-        Self(Replicas::controller(COMPONENT, pods, controllers, client, burst, arbiter))
+        Self(Replicas::controller(COMPONENT, "replicationmanager", pods, controllers, client, burst, arbiter))
     }
 
     /// Sends Events to `recorder` in place of the API server.
@@ -58,5 +58,11 @@ impl ReplicationManager {
     /// Blocks, so do not call it from async code.
     pub fn run(self, workers: usize, stop: &Stop) -> LastWrites {
         self.0.run(workers, stop)
+    }
+}
+
+impl From<ReplicationManager> for Box<dyn AnyController> {
+    fn from(manager: ReplicationManager) -> Self {
+        Box::new(manager.0)
     }
 }

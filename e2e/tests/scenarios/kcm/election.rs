@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use kcm_e2e::objects::LEASES;
-use kcm_e2e::proxy::{Action, Protocol, Proxy, Seen};
-use kcm_e2e::{Process, Program, wait_eq, wait_until};
+use kcm_e2e::objects::{self, LEASES, RCS};
+use kcm_e2e::proxy::{Action, Gate, Protocol, Proxy, Seen};
+use kcm_e2e::{ControlPlane, Process, Program, User, wait_eq, wait_until};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -62,9 +62,7 @@ fn sigterm_hands_over_to_a_warm_standby_that_wrote_nothing() {
     scene.create_web(3);
     scene.settles_at(3, 3);
     assert!(standby.writes().is_empty());
-    let snapshots = |candidate: &Candidate| candidate.proxy.seen(|seen| seen.is_snapshot("pods")).len();
-    let warm = snapshots(&standby);
-    assert!(warm > 0);
+    assert!(!standby.proxy.seen(|seen| seen.is_snapshot("pods")).is_empty());
 
     leader.process.signal(Signal::SIGTERM);
     assert!(leader.process.wait().success());
@@ -72,6 +70,9 @@ fn sigterm_hands_over_to_a_warm_standby_that_wrote_nothing() {
     assert!(release["metadata"]["annotations"]["kcm/handover.v1"].as_str().unwrap().contains("pods"));
     scene.scale(5);
     scene.settles_at(5, 5);
+    assert!(
+        standby.proxy.seen(|seen| seen.query.starts_with("limit=1&") || seen.query == "limit=1").is_empty()
+    );
     assert_eq!((standby.creates(), lease(&scene)["spec"]["leaseTransitions"].take()), (2, json!(1)));
 
     let identity = lease(&scene)["spec"]["holderIdentity"].as_str().unwrap().to_owned();
@@ -136,9 +137,9 @@ fn a_leader_that_cannot_renew_stops_writing_before_its_lease_expires() {
     assert_eq!(leader.process.wait().code(), Some(1));
     assert!(leader.process.log().contains("lost the leader election: no renewals"));
 
-    let renewed = leader
-        .proxy
-        .seen(|seen| seen.method != "GET" && seen.path.contains("/leases") && seen.code() < Some(300));
+    let renewed = leader.proxy.seen(|seen| {
+        seen.method != "GET" && seen.path.contains("/leases") && matches!(seen.code(), Some(200 | 201))
+    });
     let last_create = leader.proxy.seen(|seen| seen.is("POST", "pods")).pop().unwrap();
     assert!(last_create.started < renewed.last().unwrap().started + Duration::from_secs(15));
 }
@@ -182,4 +183,61 @@ fn leadership_passes_from_upstream_to_kcm_and_back() {
     scene.scale(5);
     scene.settles_at(5, 5);
     assert_eq!(second.creates(), 1);
+}
+
+#[test]
+fn kcm_runs_some_controllers_beside_upstream_under_a_lease_of_its_own() {
+    let scene = Scene::on(ControlPlane::start().into(), Protocol::Http2);
+    let role = [
+        "create",
+        "clusterrole",
+        "kcm-lease",
+        "--verb=get,update",
+        "--resource=leases",
+        "--resource-name=kcm",
+    ];
+    scene.plane.kubectl(&role);
+    scene.plane.grant("kcm-lease", "system:kube-controller-manager");
+    let mut command = Program::Upstream.command();
+    command.args([
+        "--controllers=*,-replicationcontroller",
+        "--use-service-account-credentials",
+        "--secure-port=0",
+    ]);
+    let _upstream = Process::start(command.arg("--kubeconfig").arg(scene.plane.kubeconfig(User::Manager)));
+    let flags = ["--leader-elect-resource-name=kcm", "--leader-elect-resource-namespace=kube-system"];
+    let ours = Candidate::leader(&scene, Program::Kcm, &flags);
+
+    scene.create_rc(&objects::rc("web", 3));
+    scene.settles_at(3, 3);
+    // Upstream's garbage collector cleans up after our controller.
+    scene.api.delete(&RCS, &scene.namespace, "web");
+    wait_eq(|| scene.pods().len(), 0);
+    assert_eq!(ours.creates(), 3);
+}
+
+#[test]
+fn the_lease_is_not_released_while_a_create_may_still_land() {
+    let scene = Scene::prepare();
+    let mut leader = Candidate::leader(&scene, Program::Kcm, ENDLESS);
+    let webhook = Action::LandLate(Gate::shut());
+    leader
+        .proxy
+        .intercept(move |seen| if seen.is("POST", "pods") { webhook.clone() } else { Action::Forward });
+    scene.create_web(1);
+    wait_until("a failure", || scene.failure().is_some());
+    leader.process.signal(Signal::SIGTERM);
+    assert!(leader.process.wait().success());
+    assert_ne!(lease(&scene)["spec"]["holderIdentity"], "");
+}
+
+#[test]
+fn deleting_the_lease_does_not_make_a_second_leader() {
+    let scene = Scene::prepare();
+    let _leader = Candidate::leader(&scene, Program::Kcm, ENDLESS);
+    let standby = Candidate::standby(&scene, Program::Kcm, ENDLESS);
+    let holder = lease(&scene)["spec"]["holderIdentity"].take();
+    scene.api.delete(&LEASES, &scene.namespace, LEASE);
+    wait_until("a new Lease", || !scene.api.list(&LEASES, &scene.namespace).is_empty());
+    assert!(lease(&scene)["spec"]["holderIdentity"] == holder && standby.writes().is_empty());
 }

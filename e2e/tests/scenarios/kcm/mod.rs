@@ -2,8 +2,11 @@
 
 mod backoff;
 mod election;
+mod endpoints;
+mod flags;
 mod freshness;
 mod overlap;
 mod pacing;
+mod plan;
 mod process;
 mod unknown_data;

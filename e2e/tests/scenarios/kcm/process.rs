@@ -101,10 +101,23 @@ fn the_most_detailed_log_names_controller_and_object_and_holds_no_token() {
 #[test]
 fn master_overrides_the_kubeconfigs_server() {
     let mut scene = Scene::prepare();
-    let proxied: Value = serde_json::from_slice(&std::fs::read(scene.proxy.kubeconfig()).unwrap()).unwrap();
-    let master = format!("--master={}", proxied["clusters"][0]["cluster"]["server"].as_str().unwrap());
+    let master = format!("--master={}", scene.proxy.url());
     let elsewhere = scene.plane.kubeconfig_for(User::ManagerToken, "https://127.0.0.1:1");
     scene.manager = Some(Program::Kcm.start(&scene.plane.save_kubeconfig(&elsewhere), &[&master]));
     scene.create_web(1);
     scene.settles_at(1, 1);
+}
+
+#[test]
+fn a_healthy_manager_logs_only_its_start() {
+    let mut scene = Scene::start();
+    scene.create_web(5);
+    scene.settles_at(5, 5);
+    scene.scale(1);
+    scene.settles_at(1, 5);
+    let log = scene.manager().log();
+    assert!(
+        log.lines().all(|line| line.contains("INFO connected") || line.contains("INFO started")),
+        "{log}"
+    );
 }

@@ -1,5 +1,6 @@
 //! Behaviour that both managers share.
 
+mod bootstrap;
 mod claiming;
 mod faults;
 mod identity;

@@ -115,7 +115,8 @@ fn a_refused_batch_is_the_last_and_is_reported() {
 
 #[test]
 fn a_terminating_namespace_is_no_failure_and_is_not_tried_again() {
-    let scene = Scene::start();
+    let mut scene = Scene::start();
+    scene.can_settle = false;
     scene.create_web(0);
     scene.api.delete(&NAMESPACES, "", &scene.namespace);
     let trial = || {

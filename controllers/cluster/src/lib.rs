@@ -1,0 +1,3 @@
+//! Controllers that keep a cluster in order.
+
+pub mod bootstrap;

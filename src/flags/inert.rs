@@ -1,0 +1,210 @@
+//! Upstream's flags that have nothing to act on here.
+
+use clap::Arg;
+
+use super::{BOOL, boolean, duration, finite};
+use Kind::{Bool, Duration, Integer, Number, Text};
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Bool,
+    Integer,
+    Number,
+    Duration,
+    Text,
+}
+
+/// A name, its kind of value, and upstream's default.
+type Flag = (&'static str, Kind, &'static str);
+
+/// Accepted with any value, and why that is harmless.
+const NO_EFFECT: &[(&str, &[Flag])] = &[
+    ("There is no Go profiler", &[("contention-profiling", Bool, "false"), ("profiling", Bool, "true")]),
+    (
+        "Logs are unbuffered, on standard error, at one level",
+        &[
+            ("log-flush-frequency", Duration, "5s"),
+            ("log-json-info-buffer-size", Text, ""),
+            ("log-json-split-stream", Bool, "false"),
+            ("log-text-info-buffer-size", Text, ""),
+            ("log-text-split-stream", Bool, "false"),
+            ("vmodule", Text, ""),
+        ],
+    ),
+    (
+        "A front proxy's headers are ignored",
+        &[
+            ("requestheader-allowed-names", Text, ""),
+            ("requestheader-client-ca-file", Text, ""),
+            ("requestheader-extra-headers-prefix", Text, "x-remote-extra-"),
+            ("requestheader-group-headers", Text, "x-remote-group"),
+            ("requestheader-uid-headers", Text, ""),
+            ("requestheader-username-headers", Text, "x-remote-user"),
+        ],
+    ),
+    (
+        "This is always on",
+        &[
+            ("permit-address-sharing", Bool, "false"),
+            ("authentication-tolerate-lookup-failure", Bool, "false"),
+        ],
+    ),
+    (
+        "kcm chooses this itself",
+        &[
+            ("controller-start-interval", Duration, ""),
+            ("kube-api-content-type", Text, "application/vnd.kubernetes.protobuf"),
+            ("show-hidden-metrics-for-version", Text, ""),
+        ],
+    ),
+    (
+        "Cloud controllers do nothing, as upstream's",
+        &[
+            ("cloud-config", Text, ""),
+            ("cloud-provider", Text, ""),
+            ("cluster-name", Text, "kubernetes"),
+            ("configure-cloud-routes", Bool, "true"),
+            ("external-cloud-volume-plugin", Text, ""),
+            ("route-reconciliation-period", Duration, "10s"),
+            ("concurrent-service-syncs", Integer, "1"),
+        ],
+    ),
+    (
+        "Its controller is not implemented",
+        &[
+            ("allocate-node-cidrs", Bool, "false"),
+            ("cidr-allocator-type", Text, "RangeAllocator"),
+            ("cluster-cidr", Text, ""),
+            ("node-monitor-period", Duration, "5s"),
+            ("attach-detach-reconcile-sync-period", Duration, "1m0s"),
+            ("disable-attach-detach-reconcile-sync", Bool, "false"),
+            ("disable-force-detach-on-timeout", Bool, "false"),
+            ("cluster-signing-cert-file", Text, ""),
+            ("cluster-signing-duration", Duration, "8760h0m0s"),
+            ("cluster-signing-key-file", Text, ""),
+            ("cluster-signing-kube-apiserver-client-cert-file", Text, ""),
+            ("cluster-signing-kube-apiserver-client-key-file", Text, ""),
+            ("cluster-signing-kubelet-client-cert-file", Text, ""),
+            ("cluster-signing-kubelet-client-key-file", Text, ""),
+            ("cluster-signing-kubelet-serving-cert-file", Text, ""),
+            ("cluster-signing-kubelet-serving-key-file", Text, ""),
+            ("cluster-signing-legacy-unknown-cert-file", Text, ""),
+            ("cluster-signing-legacy-unknown-key-file", Text, ""),
+            ("concurrent-deployment-syncs", Integer, "5"),
+            ("concurrent-statefulset-syncs", Integer, "5"),
+            ("concurrent-daemonset-syncs", Integer, "2"),
+            ("concurrent-endpoint-syncs", Integer, "5"),
+            ("endpoint-updates-batch-period", Duration, ""),
+            ("concurrent-service-endpoint-syncs", Integer, "5"),
+            ("endpointslice-updates-batch-period", Duration, ""),
+            ("max-endpoints-per-slice", Integer, "100"),
+            ("mirroring-concurrent-service-endpoint-syncs", Integer, "5"),
+            ("mirroring-endpointslice-updates-batch-period", Duration, ""),
+            ("mirroring-max-endpoints-per-subset", Integer, "1000"),
+            ("concurrent-ephemeralvolume-syncs", Integer, "5"),
+            ("concurrent-gc-syncs", Integer, "20"),
+            ("enable-garbage-collector", Bool, "true"),
+            ("concurrent-horizontal-pod-autoscaler-syncs", Integer, "5"),
+            ("horizontal-pod-autoscaler-cpu-initialization-period", Duration, "5m0s"),
+            ("horizontal-pod-autoscaler-downscale-stabilization", Duration, "5m0s"),
+            ("horizontal-pod-autoscaler-initial-readiness-delay", Duration, "30s"),
+            ("horizontal-pod-autoscaler-sync-period", Duration, "15s"),
+            ("horizontal-pod-autoscaler-tolerance", Number, "0.1"),
+            ("concurrent-job-syncs", Integer, "5"),
+            ("concurrent-cron-job-syncs", Integer, "5"),
+            ("legacy-service-account-token-clean-up-period", Duration, "8760h0m0s"),
+            ("concurrent-namespace-syncs", Integer, "10"),
+            ("namespace-sync-period", Duration, "5m0s"),
+            ("node-cidr-mask-size", Integer, ""),
+            ("node-cidr-mask-size-ipv4", Integer, ""),
+            ("node-cidr-mask-size-ipv6", Integer, ""),
+            ("service-cluster-ip-range", Text, ""),
+            ("large-cluster-size-threshold", Integer, "50"),
+            ("node-eviction-rate", Number, "0.1"),
+            ("node-monitor-grace-period", Duration, "50s"),
+            ("node-startup-grace-period", Duration, "1m0s"),
+            ("secondary-node-eviction-rate", Number, "0.01"),
+            ("unhealthy-zone-threshold", Number, "0.55"),
+            ("enable-dynamic-provisioning", Bool, "true"),
+            ("enable-hostpath-provisioner", Bool, "false"),
+            ("flex-volume-plugin-dir", Text, "/usr/libexec/kubernetes/kubelet-plugins/volume/exec/"),
+            ("pv-recycler-increment-timeout-nfs", Integer, "30"),
+            ("pv-recycler-minimum-timeout-hostpath", Integer, "60"),
+            ("pv-recycler-minimum-timeout-nfs", Integer, "300"),
+            ("pv-recycler-pod-template-filepath-hostpath", Text, ""),
+            ("pv-recycler-pod-template-filepath-nfs", Text, ""),
+            ("pv-recycler-timeout-increment-hostpath", Integer, "30"),
+            ("pvclaimbinder-sync-period", Duration, "15s"),
+            ("terminated-pod-gc-threshold", Integer, "12500"),
+            ("concurrent-replicaset-syncs", Integer, "5"),
+            ("concurrent-resource-quota-syncs", Integer, "5"),
+            ("resource-quota-sync-period", Duration, "5m0s"),
+            ("concurrent-serviceaccount-token-syncs", Integer, "5"),
+            ("root-ca-file", Text, ""),
+            ("service-account-private-key-file", Text, ""),
+            ("concurrent-ttl-after-finished-syncs", Integer, "5"),
+            ("concurrent-validating-admission-policy-status-syncs", Integer, "5"),
+        ],
+    ),
+];
+
+/// Accepted only at the default, and why.
+const REFUSED: &[(Flag, &str)] = &[
+    (
+        ("enable-leader-migration", Bool, "false"),
+        "kcm does not take a second Lease for migrating controllers",
+    ),
+    (("leader-migration-config", Text, ""), "kcm does not take a second Lease for migrating controllers"),
+    (("emulated-version", Text, ""), "kcm always behaves as 1.34"),
+    (("tls-sni-cert-key", Text, ""), "kcm serves one certificate"),
+    (("allow-metric-labels", Text, ""), "kcm does not filter label values"),
+    (("allow-metric-labels-manifest", Text, ""), "kcm does not filter label values"),
+];
+
+const SAME_AS_DEFAULT: [(&str, &str); 2] = [("emulated-version", "1.34"), ("emulated-version", "kube=1.34")];
+
+pub(super) fn flags() -> impl Iterator<Item = Arg> {
+    let no_effect = NO_EFFECT.iter().flat_map(|&(reason, flags)| {
+        flags.iter().map(move |&flag| {
+            let check = move |text: &str| flag.1.normalize(text);
+            define(flag).value_parser(check).help(reason).help_heading("Accepted, with no effect")
+        })
+    });
+    let refused = REFUSED.iter().map(|&(flag @ (_, kind, default), reason)| {
+        let check = move |text: &str| {
+            kind.normalize(text).and_then(|value| {
+                if value == default || SAME_AS_DEFAULT.contains(&(flag.0, &value)) {
+                    Ok(value)
+                } else {
+                    Err(reason)
+                }
+            })
+        };
+        define(flag).value_parser(check).help(reason).help_heading("Refused, unless left at the default")
+    });
+    no_effect.chain(refused)
+}
+
+fn define((name, kind, default): Flag) -> Arg {
+    let value_name = match kind {
+        Bool => BOOL,
+        Integer | Number => "N",
+        Duration => "DURATION",
+        Text => "TEXT",
+    };
+    Arg::new(name).long(name).value_name(value_name).default_value((!default.is_empty()).then_some(default))
+}
+
+impl Kind {
+    /// Checks a value, so that a command line which upstream would refuse does not come to rely on us.
+    fn normalize(self, text: &str) -> Result<String, &'static str> {
+        match self {
+            Bool => return boolean(text).map(|value| value.to_string()),
+            Integer => text.parse::<i32>().map(drop).map_err(|_| "not a whole number")?,
+            Number => finite(text).map(drop)?,
+            Duration => duration(text).map(drop)?,
+            Text => {}
+        }
+        Ok(text.to_owned())
+    }
+}
