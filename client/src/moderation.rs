@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 /// The nap, as a share of the server's recent latency.
 const NAP_SHARE: u32 = 5;
 const SHORTEST_NAP: Duration = Duration::from_millis(4);
-const LONGEST_NAP: Duration = Duration::from_millis(20);
+const LONGEST_NAP: Duration = Duration::from_millis(50);
 /// With no reply for this long, the server is taken to be idle.
 const MEMORY: Duration = Duration::from_millis(500);
 
@@ -22,7 +22,7 @@ impl Moderation {
     pub fn observe(&self, latency: Duration, now: Instant) {
         // Capped, so that a single slow reply does not start the naps.
         let latency = latency.min(LONGEST_NAP * NAP_SHARE);
-        let average = (self.latency(now) * 7 + latency) / 8;
+        let average = (self.latency(now) * 15 + latency) / 16;
         *self.0.lock() = Some((now, average));
     }
 
@@ -45,7 +45,7 @@ mod tests {
             (99, 10, 0, None),
             (1, 9000, 0, None),
             (99, 51, 0, Some(10)),
-            (99, 9000, 0, Some(19)),
+            (99, 9000, 0, Some(49)),
             (99, 9000, 1, None),
         ] {
             let (moderation, now) = (Moderation::default(), Instant::now());
