@@ -1,22 +1,15 @@
-# What `kcm plan` needs. It allows no write. Bind it to whoever runs the plan:
+# What `kcm plan` needs. It allows no write. The garbage collector reads the metadata of every kind, and RBAC cannot
+# grant metadata alone, so this role's holder can read Secrets:
 #   kubectl create clusterrolebinding kcm-plan --clusterrole=kcm-plan --user=USER
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: kcm-plan
 rules:
-  - apiGroups: [""]
-    resources: [pods, replicationcontrollers]
-    verbs: [get, list, watch]
----
-# Only for planning bootstrapsigner and tokencleaner. It lets its holder read Secrets, so bind it in two namespaces:
-#   kubectl -n kube-system create rolebinding kcm-plan --clusterrole=kcm-plan-bootstrap --user=USER
-#   kubectl -n kube-public create rolebinding kcm-plan --clusterrole=kcm-plan-bootstrap --user=USER
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: kcm-plan-bootstrap
-rules:
-  - apiGroups: [""]
-    resources: [secrets, configmaps]
+  - apiGroups: ["*"]
+    resources: ["*"]
     verbs: [list, watch]
+  # Not on `*`, which would take in pods/exec and nodes/proxy.
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get]

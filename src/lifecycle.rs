@@ -13,7 +13,7 @@ use kcm_runtime::{AnyController, Ending};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use crate::controllers::{self, Entry};
+use crate::controllers::{self, Entry, Parts};
 use crate::flags::Flags;
 use crate::leadership::Leadership;
 use crate::serving::{self, Status};
@@ -22,6 +22,8 @@ use crate::upstream;
 const ACCOUNT_NAMESPACE: &str = "kube-system";
 
 const CONNECT_RETRY: Duration = Duration::from_secs(2);
+/// Time to take a free Lease. Snapshots that are asked for after that need no proof that they are current.
+const ELECTION_HEAD_START: Duration = Duration::from_millis(300);
 /// How long requests already sent get to finish. Well inside a pod's default grace period of 30 s.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 /// How long the last writes get to show in the caches. Longer would cost the successor more than it saves.
@@ -51,9 +53,8 @@ async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
         Factory::new(client.for_component("shared-informers")?)?.with_min_resync(flags.min_resync_period),
     );
     let controllers: Vec<_> = selection
-        .entries
-        .iter()
-        .map(|entry| build(entry, flags, &factory, &writer))
+        .runnable(flags)
+        .map(|entry| build(entry, flags, &config, &factory, &writer))
         .collect::<Result<_>>()?;
 
     // The port comes first, so that probes are answered while we wait for the API server.
@@ -65,11 +66,14 @@ async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
     };
     contact?;
     connected.get_or_init(|| client);
-    selection.warn_of_missing();
+    selection.warn_of_missing(flags);
     // Informers run until the exit: a standby keeps them warm, and a stopping leader reads its last writes.
-    factory.start(&Stop::new());
+    let start_informers = || factory.start(&Stop::new());
 
-    let Some(settings) = election else { return run_controllers(controllers, &stop).await.map(drop) };
+    let Some(settings) = election else {
+        start_informers();
+        return run_controllers(controllers, &stop).await.map(drop);
+    };
     let identity = settings.identity.clone();
     tracing::info!(
         identity,
@@ -77,7 +81,14 @@ async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
         "standing for election"
     );
     let mut leadership = Leadership::campaign(&config, settings, fence)?;
-    let Some(victory) = stop.run_until_cancelled(&mut leadership.won).await.transpose()? else {
+    let campaign = async {
+        if let Ok(won) = tokio::time::timeout(ELECTION_HEAD_START, &mut leadership.won).await {
+            return won;
+        }
+        start_informers();
+        (&mut leadership.won).await
+    };
+    let Some(victory) = stop.run_until_cancelled(campaign).await.transpose()? else {
         leadership.resign(None).await;
         return Ok(());
     };
@@ -90,6 +101,7 @@ async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
         &message,
     );
     factory.take_over(&victory.handover);
+    start_informers();
 
     let ending = tokio::select! {
         lost = leadership.lost() => return Err(lost),
@@ -109,16 +121,23 @@ struct Built {
     controller: Box<dyn AnyController>,
 }
 
-fn build(entry: &Entry, flags: &Flags, factory: &Factory, manager: &Client) -> Result<Built> {
-    let client = if flags.use_service_account_credentials {
+fn build(
+    entry: &Entry,
+    flags: &Flags,
+    config: &Config,
+    factory: &Factory,
+    manager: &Client,
+) -> Result<Built> {
+    let client = if flags.use_service_account_credentials && !entry.is_privileged {
         manager.for_service_account(ACCOUNT_NAMESPACE, entry.component)?
     } else {
         manager.for_component(entry.component)?
     };
+    let client = client.with_rate_times(entry.rate.0, entry.rate.1);
     Ok(Built {
         name: entry.component,
         workers: (entry.workers)(flags).into(),
-        controller: (entry.build)(factory, &client)?,
+        controller: (entry.build)(&Parts { flags, config, factory, client: &client })?,
     })
 }
 

@@ -15,9 +15,6 @@ use std::process::ExitCode;
 use anyhow::Result;
 use flags::{Flags, Mode};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     run().unwrap_or_else(|error| {
         eprintln!("kcm: {error:#}");

@@ -2,42 +2,48 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use kcm_client::{Fence, Stop};
-use kcm_informer::Factory;
+use kcm_informer::{Factory, Unready};
 use kcm_runtime::plan::{Plan, PlannedWrite, Step};
 use similar::TextDiff;
 
+use crate::controllers::{self, Parts};
 use crate::flags::{Flags, Format};
-use crate::{controllers, upstream};
+use crate::upstream;
 
 /// Exit statuses, as `kubectl diff` has them.
 const CHANGES: u8 = 1;
 pub const ERROR: u8 = 2;
 
 const POLL: Duration = Duration::from_millis(20);
+/// A kind whose conversion webhook is dead never syncs, and takes minutes to fail.
+const DISCOVERED_PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn run(flags: &Flags, output: Format) -> Result<ExitCode> {
     let selection = controllers::select(&flags.controllers)?;
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let config = flags.config()?;
     // A fence that never opens: whatever a controller does, this client cannot write.
-    let client = upstream::client(&flags.config()?, flags.pacing(), runtime.handle())?
+    let client = upstream::client(&config, flags.pacing(), runtime.handle())?
         .for_component("plan")?
         .behind(Fence::default());
     let factory = Factory::new(client.clone())?;
+    let parts = Parts { flags, config: &config, factory: &factory, client: &client };
     let built: Vec<_> =
-        selection.entries.iter().map(|entry| (entry.build)(&factory, &client)).collect::<Result<_>>()?;
-    factory.start(&Stop::new());
-    wait_for_caches(&factory)?;
-    selection.warn_of_missing();
+        selection.runnable(flags).map(|entry| (entry.build)(&parts)).collect::<Result<_>>()?;
+    let stop = Stop::new();
+    factory.start(&stop);
+    let mut plan = Plan { errors: wait_for_caches(&factory)?, ..Plan::default() };
+    selection.warn_of_missing(flags);
 
-    let mut plan = Plan::default();
     built.into_iter().for_each(|controller| plan.extend(controller.plan()));
     let incomplete = factory.reports().into_iter().filter(|cache| cache.unreadable > 0);
     plan.errors
         .extend(incomplete.map(|cache| format!("{}: {} cannot be decoded", cache.name, cache.unreadable)));
+    stop.cancel();
     runtime.shutdown_background();
 
     match output {
@@ -51,17 +57,26 @@ pub fn run(flags: &Flags, output: Format) -> Result<ExitCode> {
     })
 }
 
-/// Gives up at the first failure, where a running manager would retry.
-fn wait_for_caches(factory: &Factory) -> Result<()> {
+/// Gives up at the first failure, where a running manager would retry. Returns the discovered kinds that are unread.
+fn wait_for_caches(factory: &Factory) -> Result<Vec<String>> {
+    let mut essentials_missing_at = Instant::now();
     loop {
-        let waiting: Vec<_> = factory.reports().into_iter().filter(|cache| !cache.synced).collect();
-        if let Some((name, failure)) =
-            waiting.iter().find_map(|cache| Some((&cache.name, cache.failure.as_ref()?)))
-        {
-            bail!("cannot read {name}: {failure}");
+        let unready = factory.unready();
+        let describe = |Unready { what, failure, .. }: &Unready| {
+            format!(
+                "cannot read {}: {}",
+                what.trim_start_matches("informer "),
+                failure.as_deref().unwrap_or("not synced in time")
+            )
+        };
+        for essential in unready.iter().filter(|unready| unready.is_essential) {
+            ensure!(essential.failure.is_none(), describe(essential));
+            essentials_missing_at = Instant::now();
         }
-        if waiting.is_empty() {
-            return Ok(());
+        if unready.iter().all(|unready| unready.failure.is_some())
+            || essentials_missing_at.elapsed() > DISCOVERED_PATIENCE
+        {
+            return Ok(unready.iter().map(describe).collect());
         }
         std::thread::sleep(POLL);
     }

@@ -8,6 +8,8 @@ use tokio::runtime::Handle;
 pub const NAME: &str = "kube-controller-manager";
 /// The release whose behaviour we follow.
 pub const VERSION: &str = "v1.34.3";
+/// Its major and minor number.
+pub const RELEASE: [&str; 2] = ["1", "34"];
 
 /// A client with upstream's user agent, which has our own version in place of a commit.
 pub fn client(config: &Config, pacing: Pacing, runtime: &Handle) -> Result<Client> {

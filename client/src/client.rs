@@ -13,7 +13,7 @@ use crate::exchange::{Opened, Shape, format_of, read_body};
 use crate::moderation::Moderation;
 use crate::pacing::Pacer;
 use crate::streams::Body;
-use crate::{Config, Encoded, Error, Fence, ListStream, Pacing, Request, Stop, WatchStream};
+use crate::{Config, Encoded, Error, Fence, ListStream, Pacing, Request, Stop, WatchStream, metrics};
 
 /// A handle on one API server. Clones share connections, credentials, user agent and request budget.
 #[derive(Clone)]
@@ -30,6 +30,8 @@ struct Shared {
     host: String,
     runtime: Handle,
     moderation: Moderation,
+    /// Shared with everyone who is in a hurry.
+    haste: Arc<()>,
     /// For all service accounts. Our own client certificate would outrank their tokens.
     without_certificate: Arc<Pools>,
 }
@@ -59,6 +61,7 @@ impl Client {
                 host: endpoint.server.authority().to_owned(),
                 runtime,
                 moderation: Moderation::default(),
+                haste: Arc::default(),
                 without_certificate: pools(),
             }),
             identity: Arc::new(Identity {
@@ -99,6 +102,15 @@ impl Client {
         Ok(Self { identity, ..self.for_component(&format!("system:serviceaccount:{namespace}:{name}"))? })
     }
 
+    /// A client with a multiple of the rate and of the burst, if it is paced by a rate.
+    #[must_use]
+    pub fn with_rate_times(self, rate: u32, burst: u32) -> Self {
+        match self.pacer.multiplied(rate, burst) {
+            Some(pacer) => Self { pacer: Arc::new(pacer), ..self },
+            None => self,
+        }
+    }
+
     /// A client that starts no request once `stop` is cancelled. Those already sent run to their end.
     #[must_use]
     pub fn until(&self, stop: Stop) -> Self {
@@ -123,9 +135,16 @@ impl Client {
     /// Sleeps briefly if the server is slow, so that replies and events gather. Calling this from the runtime's
     /// `on_thread_park` hook saves CPU under load.
     pub fn moderate_wakeups(&self) {
-        if let Some(nap) = self.shared.moderation.nap(Instant::now()) {
+        if let Some(nap) =
+            self.shared.moderation.nap(Instant::now()).filter(|_| Arc::strong_count(&self.shared.haste) == 1)
+        {
             std::thread::sleep(nap);
         }
+    }
+
+    /// Suspends those naps until the result is dropped. They would hold a large download to one window for each.
+    pub fn hurry(&self) -> impl Send + Sync + use<> {
+        self.shared.haste.clone()
     }
 
     /// Sends a request and reads the whole reply.
@@ -136,6 +155,8 @@ impl Client {
         let mut opened = self.open(request, Shape::Object).await?;
         self.shared.moderation.observe(opened.latency, Instant::now());
         let body = read_body(&mut opened.response).await?;
+        let sent = request.body.as_ref().map_or(0, |(_, body)| body.len());
+        metrics::record_sizes(self.host(), request.method.as_str(), [sent, body.len()]);
         Ok(Encoded::unwrap(format_of(&opened.response), body)?)
     }
 
@@ -161,7 +182,16 @@ impl Client {
         let (client, count) = (self.clone(), requests.len());
         // As one task, so that the calling thread is woken once and not for every reply.
         let batch = async move { join_all(requests.iter().map(|request| client.send(request))).await };
-        let outcomes = self.runtime().block_on(self.runtime().spawn(batch));
-        outcomes.unwrap_or_else(|error| vec![Err(Error::Interrupted(error.to_string())); count])
+        self.wait_for(async { Ok(batch.await) }).unwrap_or_else(|error| vec![Err(error); count])
+    }
+
+    /// Runs `task` on the runtime, from a thread outside it.
+    pub fn wait_for<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.runtime()
+            .block_on(self.runtime().spawn(task))
+            .map_err(|error| Error::Interrupted(error.to_string()))?
     }
 }

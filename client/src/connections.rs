@@ -10,11 +10,12 @@ use hyper_util::client::proxy::matcher::Matcher;
 use parking_lot::Mutex;
 use reqwest::Url;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::header::AUTHORIZATION;
 use rustls::sign::CertifiedKey;
 use tokio::sync::OnceCell;
 
 use crate::config::Endpoint;
-use crate::credentials::same_certificate;
+use crate::credentials::{Credential, same_certificate};
 use crate::{Error, Path, tls};
 
 const STREAMS_PER_CONNECTION: usize = 80;
@@ -45,13 +46,23 @@ impl Connections {
         Self { endpoint: endpoint.clone(), open: Mutex::default() }
     }
 
-    pub async fn stream(&self, certificate: &Option<Arc<CertifiedKey>>) -> Result<Stream, Error> {
-        let stream = self.with_room(certificate)?;
+    pub async fn stream(&self, credential: &Credential) -> Result<Stream, Error> {
+        let stream = self.with_room(&credential.certificate)?;
         // A further connection is only needed in a burst. Until the server is known to speak HTTP/2, each request
-        // of that burst would do a TLS handshake of its own, so one harmless request goes ahead.
+        // of that burst would do a TLS handshake of its own, so one harmless request goes ahead. It must not be
+        // anonymous, or the server closes the connection after it.
         let dial = async || {
             if let Ok(url) = Path::root("version").under(&stream.base) {
-                drop(stream.http.get(url).timeout(CONNECT_TIMEOUT).send().await);
+                let headers = credential.authorization.clone().map(|value| (AUTHORIZATION, value));
+                drop(
+                    stream
+                        .http
+                        .get(url)
+                        .headers(headers.into_iter().collect())
+                        .timeout(CONNECT_TIMEOUT)
+                        .send()
+                        .await,
+                );
             }
         };
         stream.dialled.get_or_init(dial).await;

@@ -54,6 +54,13 @@ impl Error {
         self.code() == Some(404)
     }
 
+    /// The server has looked for the object `name` and has none. A bare 404 may only mean that it does not
+    /// serve the path.
+    pub fn proves_absent(&self, name: &str) -> bool {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        self.is_not_found() && details.is_some_and(|details| details.name == name)
+    }
+
     /// The name is taken.
     pub fn is_already_exists(&self) -> bool {
         self.status().is_some_and(|status| status.reason == "AlreadyExists")

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
-use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, USER_AGENT};
+use reqwest::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue, IF_NONE_MATCH, RETRY_AFTER, USER_AGENT,
+};
 use reqwest::{Method, Response};
 use tokio::time::{sleep, timeout};
 
@@ -44,7 +46,15 @@ impl Client {
         // A later refusal must not hide that an earlier try of a write may have been applied.
         let mut doubt = None;
         loop {
-            let (error, retry_after) = match self.try_once(request, shape).await {
+            let outcome = self.try_once(request, shape).await;
+            if retries > 0 {
+                let code = outcome.as_ref().map_or_else(
+                    |(error, _)| error.code(),
+                    |opened| Some(opened.response.status().as_u16().into()),
+                );
+                metrics::record_retry(self.host(), request.method.as_str(), code);
+            }
+            let (error, retry_after) = match outcome {
                 Ok(opened) => return Ok(opened),
                 Err(failure) => failure,
             };
@@ -93,7 +103,7 @@ impl Client {
         let exchanged = self.exchange(credential, request, shape).await;
         if !matches!(exchanged, Err(Error::Stopped)) {
             let code = exchanged.as_ref().ok().map(|(response, _)| response.status());
-            let waits = (shape != Shape::Watch).then(|| (sent - asked, asked.elapsed()));
+            let waits = (shape != Shape::Watch).then(|| [sent - asked, asked.elapsed()]);
             metrics::record_request(self.host(), request.method.as_str(), code, waits);
         }
         let (mut response, stream) = exchanged.map_err(|error| (error, None))?;
@@ -116,9 +126,8 @@ impl Client {
         shape: Shape,
     ) -> Result<(Response, Stream), Error> {
         let pools = &self.identity.pools;
-        let stream = if shape == Shape::Object { &pools.calls } else { &pools.bulk }
-            .stream(&credential.certificate)
-            .await?;
+        let stream =
+            if shape == Shape::Object { &pools.calls } else { &pools.bulk }.stream(credential).await?;
         let fence = self.fence.as_ref().filter(|_| request.method != Method::GET);
         if self.stop.is_cancelled() || fence.is_some_and(|fence| !fence.is_open()) {
             return Err(Error::Stopped);
@@ -135,6 +144,9 @@ impl Client {
             .header(ACCEPT, HeaderValue::from_static(request.accept.header(shape == Shape::List)));
         if let Some(authorization) = &credential.authorization {
             builder = builder.header(AUTHORIZATION, authorization.clone());
+        }
+        if let Some(tag) = &request.unless_tagged {
+            builder = builder.header(IF_NONE_MATCH, tag.clone());
         }
         if let Some((content_type, body)) = &request.body {
             let body = fence.map_or_else(|| body.clone().into(), |fence| fence.guard(body.clone()));

@@ -1,8 +1,9 @@
-//! A Kubernetes API client: credentials, REST calls, streamed lists and watches, pacing, Events and election.
+//! A Kubernetes API client: credentials, discovery, REST calls, streamed lists and watches, pacing, Events and election.
 //!
 //! The client moves bytes and leaves objects undecoded ([`Encoded`]), so that each caller keeps only what it
 //! needs. I/O runs on a tokio runtime; threads outside it use [`Client::call`] and [`Client::call_all`].
 
+mod catalog;
 mod client;
 mod config;
 mod connections;
@@ -17,12 +18,14 @@ mod framing;
 pub mod metrics;
 mod moderation;
 mod pacing;
+mod pages;
 mod request;
 mod resource;
 mod status;
 mod streams;
 pub mod tls;
 
+pub use catalog::{ApiResource, Catalog};
 pub use client::Client;
 pub use config::{Config, ConfigError};
 pub use encoding::{Encoded, Format};
@@ -30,6 +33,7 @@ pub use error::{DecodeError, Error};
 pub use fence::Fence;
 pub use framing::{EventType, ListMeta, MAX_OBJECT_BYTES, WatchEvent};
 pub use pacing::Pacing;
+pub use pages::{PAGE_SIZE, Pages};
 pub use request::{Accept, Patch, Request};
 pub use resource::{Path, Resource};
 pub use status::{Status, StatusCause, StatusDetails};

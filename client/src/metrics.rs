@@ -7,16 +7,32 @@ use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
 use reqwest::StatusCode;
 
+const NO_CODE: &str = "<error>";
 const LATENCY_BUCKETS: [f64; 12] = [0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0];
+const SIZE_BUCKETS: [u32; 11] =
+    [64, 256, 512, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20];
 
 static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let options = Opts::new("rest_client_requests_total", "Requests to the API server, by outcome.");
     registered(IntCounterVec::new(options, &["code", "host", "method"]))
 });
-static DURATION: LazyLock<HistogramVec> =
-    LazyLock::new(|| latency("rest_client_request_duration_seconds", "Time to a reply, pacing included."));
-static PACING: LazyLock<HistogramVec> = LazyLock::new(|| {
-    latency("rest_client_rate_limiter_duration_seconds", "Time spent waiting for leave to send.")
+static RETRIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let options = Opts::new("rest_client_request_retries_total", "Repeated requests, by outcome.");
+    registered(IntCounterVec::new(options, &["code", "host", "verb"]))
+});
+static LATENCIES: LazyLock<[HistogramVec; 2]> = LazyLock::new(|| {
+    [
+        ("rest_client_rate_limiter_duration_seconds", "Time spent waiting for leave to send."),
+        ("rest_client_request_duration_seconds", "Time to a reply, pacing included."),
+    ]
+    .map(|(name, help)| by_verb(name, help, LATENCY_BUCKETS.into()))
+});
+static SIZES: LazyLock<[HistogramVec; 2]> = LazyLock::new(|| {
+    [
+        ("rest_client_request_size_bytes", "The bodies of successful single requests."),
+        ("rest_client_response_size_bytes", "The bodies of their replies."),
+    ]
+    .map(|(name, help)| by_verb(name, help, SIZE_BUCKETS.map(f64::from).into()))
 });
 
 /// Adds a metric to the default registry. For metrics defined in the source, whose faults are bugs.
@@ -26,11 +42,8 @@ pub fn registered<M: Collector + Clone + 'static>(metric: prometheus::Result<M>)
     metric
 }
 
-fn latency(name: &str, help: &str) -> HistogramVec {
-    registered(HistogramVec::new(
-        HistogramOpts::new(name, help).buckets(LATENCY_BUCKETS.into()),
-        &["host", "verb"],
-    ))
+fn by_verb(name: &str, help: &str, buckets: Vec<f64>) -> HistogramVec {
+    registered(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), &["host", "verb"]))
 }
 
 /// `waits` is the time spent on pacing and in all, for anything but a watch.
@@ -38,11 +51,22 @@ pub(crate) fn record_request(
     host: &str,
     method: &str,
     code: Option<StatusCode>,
-    waits: Option<(Duration, Duration)>,
+    waits: Option<[Duration; 2]>,
 ) {
-    REQUESTS.with_label_values(&[code.as_ref().map_or("<error>", StatusCode::as_str), host, method]).inc();
-    if let Some((pacing, whole)) = waits {
-        PACING.with_label_values(&[host, method]).observe(pacing.as_secs_f64());
-        DURATION.with_label_values(&[host, method]).observe(whole.as_secs_f64());
+    REQUESTS.with_label_values(&[code.as_ref().map_or(NO_CODE, StatusCode::as_str), host, method]).inc();
+    for (family, wait) in LATENCIES.iter().zip(waits.into_iter().flatten()) {
+        family.with_label_values(&[host, method]).observe(wait.as_secs_f64());
+    }
+}
+
+pub(crate) fn record_retry(host: &str, method: &str, code: Option<i32>) {
+    let code = code.map_or(NO_CODE.to_owned(), |code| code.to_string());
+    RETRIES.with_label_values(&[&code, host, method]).inc();
+}
+
+/// `sizes` are those of the request's body and the reply's.
+pub(crate) fn record_sizes(host: &str, method: &str, sizes: [usize; 2]) {
+    for (family, size) in SIZES.iter().zip(sizes) {
+        family.with_label_values(&[host, method]).observe(size as f64);
     }
 }

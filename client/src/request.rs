@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use reqwest::Method;
+use reqwest::header::HeaderValue;
 use serde_json::{Value, json};
 
 use crate::Path;
@@ -15,12 +16,15 @@ pub enum Accept {
     Protobuf,
     /// Metadata only. Tokens, reviews and `/scale` lose their payload this way.
     Metadata,
+    /// An aggregated discovery document.
+    Discovery,
 }
 
 impl Accept {
     pub(crate) fn header(self, of_list: bool) -> &'static str {
         match (self, of_list) {
             (Self::Json, _) => "application/json",
+            (Self::Discovery, _) => "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList",
             (Self::Protobuf, _) => "application/vnd.kubernetes.protobuf",
             (Self::Metadata, false) => {
                 "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,\
@@ -41,6 +45,18 @@ pub enum Patch {
     Merge(Value),
     /// Kubernetes' own kind, which merges lists by key. Built-in kinds only.
     Strategic(Value),
+    /// RFC 6902: a list of operations.
+    Json(Value),
+    /// Server-side apply by this field manager, which takes its fields from any other.
+    Apply(&'static str, Value),
+}
+
+impl Patch {
+    /// What is sent.
+    pub fn body(&self) -> &Value {
+        let (Self::Merge(body) | Self::Strategic(body) | Self::Json(body) | Self::Apply(_, body)) = self;
+        body
+    }
 }
 
 /// One call to the API server.
@@ -52,12 +68,21 @@ pub struct Request {
     pub(crate) query: Vec<(&'static str, String)>,
     pub(crate) accept: Accept,
     pub(crate) body: Option<(&'static str, Bytes)>,
+    /// `If-None-Match`
+    pub(crate) unless_tagged: Option<HeaderValue>,
 }
 
 impl Request {
     /// Reads an object or a collection.
     pub fn get(path: Path) -> Self {
-        Self { method: Method::GET, path, query: Vec::new(), accept: Accept::Json, body: None }
+        Self {
+            method: Method::GET,
+            path,
+            query: Vec::new(),
+            accept: Accept::Json,
+            body: None,
+            unless_tagged: None,
+        }
     }
 
     /// Adds `object` to a collection.
@@ -72,11 +97,15 @@ impl Request {
 
     /// Changes part of an object.
     pub fn patch(path: Path, patch: &Patch) -> Self {
-        let (content_type, body) = match patch {
-            Patch::Merge(body) => ("application/merge-patch+json", body),
-            Patch::Strategic(body) => ("application/strategic-merge-patch+json", body),
-        };
-        Self::write(Method::PATCH, path, content_type, body)
+        let write = |content_type| Self::write(Method::PATCH, path, content_type, patch.body());
+        match patch {
+            Patch::Merge(_) => write("application/merge-patch+json"),
+            Patch::Strategic(_) => write("application/strategic-merge-patch+json"),
+            Patch::Json(_) => write("application/json-patch+json"),
+            Patch::Apply(manager, _) => {
+                write("application/apply-patch+yaml").query("fieldManager", manager).query("force", true)
+            }
+        }
     }
 
     /// Deletes an object, unless its name has passed to another one: that is a conflict.

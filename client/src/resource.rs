@@ -33,6 +33,16 @@ impl Resource {
         Self::new(K::API_VERSION, K::KIND, K::URL_PATH_SEGMENT)
     }
 
+    /// The API group; empty for the core group.
+    pub fn group(&self) -> &str {
+        Self::group_of(&self.api_version)
+    }
+
+    /// The group in an `apiVersion`.
+    pub fn group_of(api_version: &str) -> &str {
+        api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
     /// The collection in `namespace`. An empty namespace means the whole cluster.
     pub fn collection(&self, namespace: &str) -> Path {
         let root = if self.api_version.contains('/') { "apis" } else { "api" };
@@ -49,9 +59,9 @@ impl Resource {
 
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.api_version.split_once('/') {
-            Some((group, _)) => write!(f, "{}.{group}", self.plural),
-            None => f.write_str(&self.plural),
+        match self.group() {
+            "" => f.write_str(&self.plural),
+            group => write!(f, "{}.{group}", self.plural),
         }
     }
 }

@@ -26,6 +26,9 @@ pub struct Status {
 #[derive(Clone, PartialEq, Deserialize, prost::Message)]
 #[serde(default)]
 pub struct StatusDetails {
+    /// The object that the failure is about.
+    #[prost(string, tag = "1")]
+    pub name: String,
     /// What went wrong, item by item.
     #[prost(message, repeated, tag = "4")]
     pub causes: Vec<StatusCause>,

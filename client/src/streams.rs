@@ -30,18 +30,27 @@ impl Body {
         if let Some(end) = self.end.clone() {
             return end.map(|()| false);
         }
-        let enough = self.buffer.len() + BATCH_BYTES;
+        if self.buffer.is_empty() {
+            // Or every quiet watch would keep the room that its snapshot needed.
+            self.buffer = BytesMut::new();
+        }
+        let (mut chunks, mut length) = (Vec::new(), 0);
         let mut arrived = Some(self.response.chunk().await);
         while let Some(chunk) = arrived.take() {
             match chunk {
-                Ok(Some(chunk)) => self.buffer.extend_from_slice(&chunk),
+                Ok(Some(chunk)) => {
+                    length += chunk.len();
+                    chunks.push(chunk);
+                }
                 Ok(None) => self.end = Some(Ok(())),
                 Err(error) => self.end = Some(Err(error.into())),
             }
-            if self.end.is_none() && self.buffer.len() < enough {
+            if self.end.is_none() && length < BATCH_BYTES {
                 arrived = self.response.chunk().now_or_never();
             }
         }
+        self.buffer.reserve(length);
+        chunks.iter().for_each(|chunk| self.buffer.extend_from_slice(chunk));
         Ok(true)
     }
 }

@@ -20,7 +20,8 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| aws_lc_rs::def
 #[derive(Clone, Debug)]
 pub(crate) enum Trust {
     System,
-    Roots(Vec<CertificateDer<'static>>),
+    /// With the text that they were read from.
+    Roots(Vec<CertificateDer<'static>>, Arc<[u8]>),
     /// `insecure-skip-tls-verify`
     Anyone,
 }
@@ -28,13 +29,27 @@ pub(crate) enum Trust {
 impl Trust {
     pub fn from_pem(pem: &[u8]) -> Result<Self, String> {
         certificates(pem)
-            .map(Self::Roots)
+            .map(|roots| Self::Roots(roots, pem.into()))
             .ok_or_else(|| "certificate-authority holds no PEM certificate".to_owned())
     }
 }
 
-fn certificates(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
-    CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok().filter(|chain| !chain.is_empty())
+/// The certificates in a PEM text, if it is well-formed and has any.
+pub fn certificates(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_slice_iter(without_bom(pem))
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|chain| !chain.is_empty())
+}
+
+/// The first private key in a PEM text.
+pub fn private_key(pem: &[u8]) -> Option<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(without_bom(pem)).ok()
+}
+
+/// PEM parsers, Go's among them, skip a first block that follows a byte order mark.
+pub fn without_bom(pem: &[u8]) -> &[u8] {
+    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
 }
 
 fn parse<'a>(certificate: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
@@ -49,9 +64,7 @@ pub fn provider() -> Arc<CryptoProvider> {
 /// Pairs a certificate chain with its key, both in PEM. rustls's own check would refuse X.509 v1 certificates.
 pub fn certified_key(certificate: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, String> {
     let chain = certificates(certificate).ok_or("the certificate is not PEM")?;
-    let key = PrivateKeyDer::from_pem_slice(key)
-        .ok()
-        .and_then(|key| PROVIDER.key_provider.load_private_key(key).ok());
+    let key = private_key(key).and_then(|key| PROVIDER.key_provider.load_private_key(key).ok());
     let key = key.ok_or("the key is not an unencrypted RSA, ECDSA or Ed25519 key in PEM")?;
     let public_keys = parse(&chain[0]).zip(key.public_key());
     if public_keys.is_none_or(|(certificate, own)| certificate.public_key().raw != own.as_ref()) {
@@ -137,7 +150,7 @@ impl ServerCertVerifier for Verifier {
         let name = self.name.as_ref().unwrap_or(host);
         let roots = match &self.trust {
             Trust::Anyone => return Ok(ServerCertVerified::assertion()),
-            Trust::Roots(roots) => roots,
+            Trust::Roots(roots, _) => roots,
             Trust::System => {
                 let system = rustls_platform_verifier::Verifier::new(provider())?;
                 return system.verify_server_cert(certificate, intermediates, name, ocsp, now);

@@ -1,6 +1,6 @@
 //! Starts a local cluster with `kcm` and shows it at work. With `--keep`, leaves the cluster to the user.
 
-use kcm_e2e::objects::{self, PODS, RCS, SERVICE_ACCOUNTS};
+use kcm_e2e::objects::{self, NODES, PODS, RCS, SERVICE_ACCOUNTS};
 use kcm_e2e::{Conduct, ControlPlane, Kubelet, Program, User, binary, runtime, wait_eq, wait_until};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -13,13 +13,12 @@ fn main() {
 
     println!("Starting etcd, kube-apiserver, a stand-in kubelet and kcm on 127.0.0.1");
     let plane = ControlPlane::start();
-    let api = plane.admin();
-    wait_until("the default namespace", || {
-        let account = json!({"metadata": {"name": "default"}});
-        api.try_send(kcm_client::Request::create(SERVICE_ACCOUNTS.collection("default"), &account)).is_ok()
-    });
+    let (api, flags) = (plane.admin(), plane.housekeeping_flags());
+    api.create(&NODES, "", &json!({"metadata": {"name": "stand-in"}}));
     let _kubelet = Kubelet::start(&api, "", Conduct::Run);
-    let manager = Program::Kcm.start(&plane.kubeconfig(User::Manager), &[]);
+    let manager = Program::Kcm
+        .start(&plane.kubeconfig(User::Manager), &Vec::from_iter(flags.iter().map(String::as_str)));
+    wait_until("the default service account", || api.find(&SERVICE_ACCOUNTS, "default", "default").is_some());
 
     if std::env::args().any(|argument| argument == "--keep") {
         println!(
@@ -67,4 +66,8 @@ fn tour(plane: &ControlPlane) {
 
     wait_eq(|| api.list(&objects::EVENTS, "default").len(), 6);
     kubectl("events --for rc/web");
+
+    kubectl("delete rc web");
+    wait_eq(|| api.list(&PODS, "default").len(), 0);
+    println!("The garbage collector has deleted its pods.");
 }

@@ -11,7 +11,8 @@ use kcm_client::{
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::runtime;
+use crate::objects::{DEFINITIONS, definition};
+use crate::{runtime, wait_until};
 
 const BULK_CONCURRENCY: usize = 32;
 const WATCH_PATIENCE: Duration = Duration::from_secs(300);
@@ -66,6 +67,27 @@ impl Api {
     #[track_caller]
     pub fn get(&self, resource: &Resource, namespace: &str, name: &str) -> Value {
         self.send(Request::get(resource.object(namespace, name)))
+    }
+
+    /// Reads an object that may not exist.
+    #[track_caller]
+    pub fn find(&self, resource: &Resource, namespace: &str, name: &str) -> Option<Value> {
+        match self.try_send(Request::get(resource.object(namespace, name))) {
+            Err(error) if error.is_not_found() => None,
+            reply => Some(reply.expect("a request failed").json().expect("the reply is not JSON")),
+        }
+    }
+
+    /// Defines a custom resource, and waits until it is served.
+    pub fn define(&self, resource: &Resource) {
+        self.create(&DEFINITIONS, "", &definition(resource));
+        self.await_served(resource);
+    }
+
+    /// Waits until a resource can be listed.
+    pub fn await_served(&self, resource: &Resource) {
+        let probe = Request::get(resource.collection("")).query("limit", 1);
+        wait_until("the resource to be served", || self.try_send(probe.clone()).is_ok());
     }
 
     /// Reads a collection.

@@ -119,7 +119,10 @@ impl ControlPlane {
         let namespace =
             api.create(&NAMESPACES, "", &json!({"metadata": {"generateName": format!("{prefix}-")}}));
         let name = namespace["metadata"]["name"].as_str().expect("a namespace without a name");
-        api.create(&SERVICE_ACCOUNTS, name, &json!({"metadata": {"name": "default"}}));
+        let account =
+            Request::create(SERVICE_ACCOUNTS.collection(name), &json!({"metadata": {"name": "default"}}));
+        let failure = api.try_send(account).err().filter(|error| !error.is_already_exists());
+        assert!(failure.is_none(), "cannot create a service account: {failure:?}");
         name.to_owned()
     }
 
@@ -171,6 +174,18 @@ impl ControlPlane {
     /// Where the certificates and kubeconfigs are.
     pub fn folder(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// Flags that add the controllers which keep a cluster in order, with the files that kubeadm gives them.
+    pub fn housekeeping_flags(&self) -> Vec<String> {
+        let controllers = "garbagecollector,namespace,serviceaccount,serviceaccount-token,root-ca-cert-publisher,\
+            legacy-service-account-token-cleaner,clusterrole-aggregation,resourcequota,podgc";
+        let folder = self.folder().display();
+        vec![
+            format!("--controllers={controllers}"),
+            format!("--root-ca-file={folder}/ca.crt"),
+            format!("--service-account-private-key-file={folder}/sa.key"),
+        ]
     }
 
     /// Runs kubectl as the administrator, in the control plane's folder.

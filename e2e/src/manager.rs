@@ -49,7 +49,7 @@ impl Program {
         (output.status.code(), String::from_utf8_lossy(&printed).into_owned())
     }
 
-    /// Starts the manager. Both programs get the same command line, which `flags` can override.
+    /// Starts the manager with the ReplicationController controller. Both programs get the same command line, which `flags` can override.
     pub fn start(self, kubeconfig: &Path, flags: &[&str]) -> Process {
         let common = [
             "--controllers=replicationcontroller-controller",

@@ -20,6 +20,13 @@ pub const CONFIG_MAPS: Resource = Resource::of::<core::ConfigMap>();
 pub const SECRETS: Resource = Resource::of::<core::Secret>();
 /// ServiceAccounts.
 pub const SERVICE_ACCOUNTS: Resource = Resource::of::<core::ServiceAccount>();
+/// Nodes.
+pub const NODES: Resource = Resource::of::<core::Node>();
+/// ResourceQuotas.
+pub const QUOTAS: Resource = Resource::of::<core::ResourceQuota>();
+/// CustomResourceDefinitions.
+pub const DEFINITIONS: Resource =
+    Resource::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 /// Leases.
 pub const LEASES: Resource = Resource::of::<k8s_openapi::api::coordination::v1::Lease>();
 /// ClusterRoles.
@@ -62,14 +69,49 @@ fn small_spec() -> Value {
 
 /// `metadata.ownerReferences` of a pod that `rc` controls.
 pub fn controlled_by(rc: &Value) -> Value {
-    json!([{
-        "apiVersion": "v1",
-        "kind": "ReplicationController",
-        "name": name(rc),
-        "uid": rc["metadata"]["uid"],
-        "controller": true,
+    let mut reference = reference(&RCS, rc);
+    reference["controller"] = true.into();
+    json!([reference])
+}
+
+/// An owner reference that blocks the foreground deletion of `owner`.
+pub fn reference(resource: &Resource, owner: &Value) -> Value {
+    json!({
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "name": name(owner),
+        "uid": owner["metadata"]["uid"],
         "blockOwnerDeletion": true,
-    }])
+    })
+}
+
+/// A reference to an owner that never was.
+pub fn dangling(resource: &Resource) -> Value {
+    reference(resource, &json!({"metadata": {"name": "absent", "uid": uuid::Uuid::new_v4().to_string()}}))
+}
+
+/// An object with nothing but a name and owners.
+pub fn owned(resource: &Resource, name: &str, owners: &[&Value]) -> Value {
+    json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": name, "ownerReferences": owners}})
+}
+
+/// The custom resource `Widget` in a group.
+pub fn widgets(group: &str) -> Resource {
+    Resource { api_version: format!("{group}/v1").into(), ..Resource::new("", "Widget", "widgets") }
+}
+
+/// The definition of a namespaced custom resource at `v1`, whose objects may hold anything.
+pub fn definition(resource: &Resource) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "metadata": {"name": resource.to_string()},
+        "spec": {
+            "group": resource.group(),
+            "scope": "Namespaced",
+            "names": {"kind": resource.kind, "plural": resource.plural},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+    })
 }
 
 /// Sets fields of a pod's status, as its kubelet would.

@@ -1,63 +1,42 @@
 //! One informer for each resource, whoever asks.
 
-use std::any::{Any, type_name};
-use std::collections::HashMap;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kcm_client::election::Handover;
 use kcm_client::{Client, Resource, Stop};
 use parking_lot::Mutex;
 
-use crate::ingest_threads::IngestThreads;
-use crate::reflector::Reflector;
-use crate::report::Reporting;
-use crate::takeover::Succession;
-use crate::{CacheReport, Cached, Informer, Scope, Typed};
+use crate::registry::{Origin, Registry};
+use crate::{CacheReport, Cached, Discovery, FormConflict, Informer, Scope, Typed, Unready, takeover};
 
 const DEFAULT_MIN_RESYNC: Duration = Duration::from_secs(12 * 3600);
+/// A handover must fit in an annotation. Caches left out of it catch up by asking the server.
+const MOST_HANDED_OVER: usize = 500;
 
 /// Makes, shares and starts informers.
 pub struct Factory {
-    client: Client,
-    min_resync: Duration,
-    threads: IngestThreads,
-    informers: Mutex<HashMap<(Resource, Scope), Entry>>,
-}
-
-type Starter = Box<dyn FnOnce(&Factory, Stop) + Send>;
-
-trait AnyInformer: Any + Send + Succession + Reporting {}
-
-impl<T: Cached> AnyInformer for Informer<T> {}
-
-struct Entry {
-    /// The resource, with its scope if it has one.
-    name: String,
-    informer: Box<dyn AnyInformer>,
-    form: &'static str,
-    start: Option<Starter>,
-}
-
-/// A resource was asked for in two forms, which would take two watches.
-#[derive(Debug, thiserror::Error)]
-#[error("{resource} are already cached as {form}")]
-pub struct FormConflict {
-    resource: Resource,
-    form: &'static str,
+    registry: Arc<Registry>,
+    discovery: Mutex<Option<Discovery>>,
 }
 
 impl Factory {
     /// A factory whose informers read through `client`. Fails if no thread can be started.
     pub fn new(client: Client) -> io::Result<Self> {
-        let threads = IngestThreads::start()?;
-        Ok(Self { client, min_resync: DEFAULT_MIN_RESYNC, threads, informers: Mutex::default() })
+        Ok(Self { registry: Registry::new(client, DEFAULT_MIN_RESYNC)?.into(), discovery: Mutex::default() })
     }
 
     /// Each informer replays its store every one to two times this period. The default is 12 hours; zero means never.
     #[must_use]
     pub fn with_min_resync(self, min_resync: Duration) -> Self {
-        Self { min_resync, ..self }
+        *self.registry.min_resync.lock() = min_resync;
+        self
+    }
+
+    /// The informers' client, which may list what a controller's own role may not.
+    pub fn client(&self) -> &Client {
+        &self.registry.client
     }
 
     /// The informer of `T`'s resource.
@@ -73,66 +52,60 @@ impl Factory {
     /// An informer of part of a resource, with a watch of its own. This is for the few Secrets and ConfigMaps
     /// whose payload is read.
     pub fn scoped<T: Cached>(&self, resource: Resource, scope: Scope) -> Result<Informer<T>, FormConflict> {
-        let mut informers = self.informers.lock();
-        let entry = informers.entry((resource.clone(), scope.clone())).or_insert_with(|| {
-            let name = format!("{resource}{scope}");
-            let informer = Informer::<T>::new(resource.clone(), scope, self.client.clone());
-            Entry {
-                name,
-                informer: Box::new(informer.clone()),
-                form: type_name::<T>(),
-                start: Some(Box::new(|factory, stop| factory.spawn(informer, stop))),
-            }
-        });
-        (&*entry.informer as &dyn Any)
-            .downcast_ref()
-            .cloned()
-            .ok_or(FormConflict { resource, form: entry.form })
+        self.registry.informer(resource, scope, Origin::Declared)
+    }
+
+    /// The informer of a resource that a server may lack. It starts if [`Discovery::follow_kinds`] finds it.
+    pub fn if_served<T: Typed>(&self) -> Result<Informer<T>, FormConflict> {
+        self.registry.informer(T::RESOURCE, Scope::default(), Origin::Optional)
+    }
+
+    /// The view of what the server offers. Like an informer, it is shared and runs from [`Factory::start`].
+    pub fn discovery(&self) -> Result<Discovery, FormConflict> {
+        let mut shared = self.discovery.lock();
+        let discovery = shared.take().map_or_else(|| Discovery::new(&self.registry), Ok)?;
+        Ok(shared.insert(discovery).clone())
     }
 
     /// Starts the informers that are not running yet. They run until `stop`.
     pub fn start(&self, stop: &Stop) {
-        for start in self.informers.lock().values_mut().filter_map(|entry| entry.start.take()) {
-            start(self, stop.clone());
-        }
+        self.registry.start_declared(stop);
+        self.discovery.lock().iter().for_each(|discovery| discovery.start(stop));
     }
 
     /// Call this on becoming leader, before running controllers. Each then waits until its caches show all that
     /// the previous leader wrote, which is quicker with that leader's [`Factory::handover`].
     pub fn take_over(&self, handover: &Handover) {
-        for entry in self.informers.lock().values() {
-            entry.informer.catch_up(handover.get(&entry.name).map(|version| version.as_str().into()));
+        // An informer that starts later takes a consistent snapshot, which is proof enough.
+        for (name, entry) in self.registry.active().into_iter().filter(|(_, entry)| entry.is_started) {
+            takeover::catch_up(entry.informer, handover.get(&name).map(|version| version.as_str().into()));
         }
     }
 
     /// What a successor must have seen. Only true once our own writes have all reached the caches.
     pub fn handover(&self) -> Handover {
-        let informers = self.informers.lock();
-        let versions =
-            informers.values().filter_map(|entry| Some((&entry.name, entry.informer.last_change()?)));
-        versions.map(|(name, version)| (name.clone(), version.as_str().to_owned())).collect()
+        let active = self.registry.active().into_iter().take(MOST_HANDED_OVER);
+        active
+            .filter_map(|(name, entry)| Some((name, entry.informer.last_change()?.as_str().to_owned())))
+            .collect()
     }
 
-    /// The state of every informer, sorted by name.
+    /// The state of every informer.
     pub fn reports(&self) -> Vec<CacheReport> {
-        let mut reports: Vec<_> =
-            self.informers.lock().values().map(|entry| entry.informer.report(entry.name.clone())).collect();
-        reports.sort_by(|a, b| a.name.cmp(&b.name));
-        reports
+        self.registry.active().into_iter().map(|(name, entry)| entry.informer.report(name)).collect()
     }
 
-    fn spawn<T: Cached>(&self, Informer(shared): Informer<T>, stop: Stop) {
-        let lane = self.threads.lane();
-        let reflector = Reflector::new(shared.clone(), lane.clone());
-        let period = self.min_resync.saturating_add(self.min_resync.mul_f64(fastrand::f64()));
-        let resync = async move {
-            while !period.is_zero() {
-                tokio::time::sleep(period).await;
-                let shared = shared.clone();
-                lane.submit(move || shared.resync()).await;
+    /// Everything that is not following the server.
+    pub fn unready(&self) -> Vec<Unready> {
+        // Discovery first: once it has been read, its informers are registered.
+        let mut unready = self.discovery.lock().as_ref().map(Discovery::unready).unwrap_or_default();
+        for (name, entry) in self.registry.active() {
+            let CacheReport { name, synced, failure, .. } = entry.informer.report(name);
+            if !synced || failure.is_some() {
+                let is_essential = entry.origin == Origin::Declared;
+                unready.push(Unready { what: format!("informer {name}"), failure, is_essential });
             }
-        };
-        self.client.runtime().spawn(stop.clone().run_until_cancelled_owned(reflector.run()));
-        self.client.runtime().spawn(stop.run_until_cancelled_owned(resync));
+        }
+        unready
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use kcm_client::{Accept, Encoded, Error, Request, Resource, Stop};
+use kcm_client::{Error, Resource, Stop};
 
 use crate::informer::Shared;
 use crate::store::Store;
@@ -92,15 +92,6 @@ impl Waiters {
 }
 
 impl<T: Cached> Shared<T> {
-    pub async fn wait_for_snapshot(&self) {
-        drop(self.synced.subscribe().wait_for(|&synced| synced).await);
-    }
-
-    pub async fn list_named(&self, key: &ObjectKey) -> Result<Vec<Encoded>, Error> {
-        let request = Request::get(self.resource.collection(&key.namespace)).named(&key.name);
-        self.client.list(&request.accept(Accept::Metadata)).await?.collect().await
-    }
-
     pub fn wake_waiters(&self) {
         let mut waiters = self.waiters.lock();
         let store = self.store.read();
@@ -119,17 +110,20 @@ impl<T: Cached> Shared<T> {
     }
 }
 
+impl<T: Cached> Informer<T> {
+    /// Like [`Freshness::read_fresh`], in any form.
+    pub fn read_fresh_as<F: Cached>(&self, key: &ObjectKey) -> Result<Option<F>, Error> {
+        Ok(self.0.read_named(key, F::ACCEPT)?.as_ref().map(F::decode).transpose()?)
+    }
+}
+
 impl<T: Cached> Freshness for Informer<T> {
     fn resource(&self) -> &Resource {
         &self.0.resource
     }
 
     fn wait_for_sync(&self, stop: &Stop) -> bool {
-        let usable = async {
-            self.0.wait_for_snapshot().await;
-            self.0.takeover.wait_until_done().await;
-        };
-        self.0.client.runtime().block_on(stop.run_until_cancelled(usable)).is_some()
+        self.0.wait_until_usable(stop)
     }
 
     fn contains(&self, key: &ObjectKey) -> bool {
@@ -137,7 +131,7 @@ impl<T: Cached> Freshness for Informer<T> {
     }
 
     fn has_seen(&self, write: &Write) -> bool {
-        write.is_seen_in(&self.0.store.read())
+        self.0.retired.is_cancelled() || write.is_seen_in(&self.0.store.read())
     }
 
     fn when_seen(&self, write: Write, wake: Waker) {
@@ -158,8 +152,7 @@ impl<T: Cached> Freshness for Informer<T> {
     }
 
     fn read_fresh(&self, key: &ObjectKey) -> Result<Option<Meta>, Error> {
-        let items = self.0.client.runtime().block_on(self.0.list_named(key))?;
-        Ok(items.first().map(Meta::decode).transpose()?)
+        self.read_fresh_as(key)
     }
 
     fn is_current(&self, key: &ObjectKey) -> Result<bool, Error> {

@@ -7,6 +7,7 @@ use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use parking_lot::{RwLock, RwLockReadGuard};
 
 use crate::Cached;
@@ -20,6 +21,17 @@ pub trait Index<T>: 'static {
 
     /// The values of one object, any number of them. Must depend on nothing but the object.
     fn values(object: &T) -> impl Iterator<Item = Self::Value>;
+}
+
+/// Files every object under its namespace.
+pub struct ByNamespace;
+
+impl<T: Cached> Index<T> for ByNamespace {
+    type Value = CompactString;
+
+    fn values(object: &T) -> impl Iterator<Item = CompactString> {
+        std::iter::once(object.meta().key.namespace.clone())
+    }
 }
 
 pub(crate) trait AnyIndex<T>: Any + Send + Sync {
@@ -67,11 +79,14 @@ pub struct IndexView<'a, T, I> {
 
 impl<T: Cached, I: Index<T>> Indexed<T, I> {
     pub(crate) fn attach(shared: &Arc<RwLock<Store<T>>>) -> Self {
-        let mut store = shared.write();
-        if table::<T, I>(&store).is_none() {
-            let mut table = Table::<T, I>(HashMap::new());
-            store.iter().for_each(|object| table.update(None, Some(object)));
-            store.indexes.push(Box::new(table));
+        let is_missing = |store: &Store<T>| table::<T, I>(store).is_none();
+        if is_missing(&shared.read()) {
+            let mut store = shared.write();
+            if is_missing(&store) {
+                let mut table = Table::<T, I>(HashMap::new());
+                store.iter().for_each(|object| table.update(None, Some(object)));
+                store.indexes.push(Box::new(table));
+            }
         }
         Self { store: shared.clone(), index: PhantomData }
     }

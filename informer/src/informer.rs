@@ -1,15 +1,15 @@
 //! The handle through which controllers read one resource.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use kcm_client::{Client, Resource};
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Notify, watch};
 
 use crate::freshness::Waiters;
 use crate::ingest::Ingest;
+use crate::link::Link;
 use crate::store::Store;
-use crate::takeover::Takeover;
 use crate::{Cached, Change, Index, Indexed, ObjectKey, Scope};
 
 /// A cache of one resource. Clones share it. Get one from a [`Factory`](crate::Factory).
@@ -17,36 +17,27 @@ pub struct Informer<T>(pub(crate) Arc<Shared<T>>);
 
 /// Locks are taken in the order of these fields.
 pub(crate) struct Shared<T> {
-    pub resource: Resource,
-    pub scope: Scope,
-    pub client: Client,
     pub ingest: Mutex<Ingest<T>>,
     pub waiters: Mutex<Waiters>,
     pub store: Arc<RwLock<Store<T>>>,
-    pub synced: watch::Sender<bool>,
-    /// A fresh read has shown that the server is ahead of the store.
-    pub found_stale: Notify,
-    /// Ingest has met an event that it could not place.
-    pub lost_track: Notify,
-    pub takeover: Takeover,
-    /// Why the reflector is not following the server.
-    pub failure: Mutex<Option<String>>,
+    link: Link,
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = Link;
+
+    fn deref(&self) -> &Link {
+        &self.link
+    }
 }
 
 impl<T: Cached> Informer<T> {
     pub(crate) fn new(resource: Resource, scope: Scope, client: Client) -> Self {
         Self(Arc::new(Shared {
-            resource,
-            scope,
-            failure: Mutex::default(),
-            client,
             ingest: Mutex::new(Ingest::new()),
             waiters: Mutex::default(),
             store: Arc::new(RwLock::new(Store::new())),
-            synced: watch::Sender::new(false),
-            found_stale: Notify::new(),
-            lost_track: Notify::new(),
-            takeover: Takeover::new(),
+            link: Link::new(resource, scope, T::ACCEPT, client),
         }))
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kcm_client::{DecodeError, Encoded, EventType, WatchEvent};
 
 use crate::informer::Shared;
+use crate::link::Sink;
 use crate::store::Store;
 use crate::wire::Identity;
 use crate::{Cached, Change, Meta, ObjectKey, Version};
@@ -20,8 +21,7 @@ pub(crate) struct Ingest<T> {
     snapshot_has_gap: bool,
     /// Whether the watch had one. Later events are then dropped, so that the store's version stays true.
     needs_snapshot: bool,
-    /// Stored objects missing from a snapshot with a gap, which the reflector must ask about one by one.
-    pub unaccounted: Vec<ObjectKey>,
+    unaccounted: Vec<ObjectKey>,
 }
 
 enum Item<T> {
@@ -87,13 +87,13 @@ impl<T: Cached> Item<T> {
     }
 }
 
-impl<T: Cached> Shared<T> {
-    pub fn discard_snapshot(&self) {
+impl<T: Cached> Sink for Shared<T> {
+    fn discard_snapshot(&self) {
         let mut ingest = self.ingest.lock();
         (ingest.snapshot, ingest.snapshot_has_gap) = Default::default();
     }
 
-    pub fn extend_snapshot(&self, objects: &[Encoded]) {
+    fn extend_snapshot(&self, objects: &[Encoded]) {
         let mut ingest = self.ingest.lock();
         for object in objects {
             match self.unchanged(object).map(Item::Whole).or_else(|| self.decode(object)) {
@@ -103,7 +103,7 @@ impl<T: Cached> Shared<T> {
         }
     }
 
-    pub fn install_snapshot(&self, version: Version) {
+    fn install_snapshot(&self, version: Version) {
         let mut ingest = self.ingest.lock();
         let items = std::mem::take(&mut ingest.snapshot);
         let mut store = self.store.write();
@@ -127,7 +127,7 @@ impl<T: Cached> Shared<T> {
         self.synced.send_replace(true);
     }
 
-    pub fn apply_events(&self, events: &[WatchEvent]) {
+    fn apply_events(&self, events: &[WatchEvent]) {
         let mut ingest = self.ingest.lock();
         let mut changes = Vec::new();
         for WatchEvent { event_type, object } in events {
@@ -156,7 +156,7 @@ impl<T: Cached> Shared<T> {
         self.announce(&ingest, &changes);
     }
 
-    pub fn confirm_deleted(&self, key: &ObjectKey) {
+    fn confirm_deleted(&self, key: &ObjectKey) {
         let ingest = self.ingest.lock();
         let mut store = self.store.write();
         store.unreadable.remove(key);
@@ -165,12 +165,22 @@ impl<T: Cached> Shared<T> {
         self.announce(&ingest, change.as_slice());
     }
 
-    pub fn resync(&self) {
+    fn resync(&self) {
         let ingest = self.ingest.lock();
         let changes: Vec<_> = self.store.read().iter().cloned().map(Change::Resynced).collect();
         self.announce(&ingest, &changes);
     }
 
+    fn take_unaccounted(&self) -> Vec<ObjectKey> {
+        std::mem::take(&mut self.ingest.lock().unaccounted)
+    }
+
+    fn version(&self) -> Version {
+        self.store.read().version.clone().unwrap_or_default()
+    }
+}
+
+impl<T: Cached> Shared<T> {
     fn announce(&self, ingest: &Ingest<T>, changes: &[Change<T>]) {
         for change in changes {
             ingest.handlers.iter().for_each(|handler| handler(change));

@@ -16,6 +16,7 @@
 //! process, since the cache could no longer be trusted.
 
 mod backoff;
+mod discovery;
 mod factory;
 mod forms;
 mod freshness;
@@ -23,21 +24,29 @@ mod index;
 mod informer;
 mod ingest;
 mod ingest_threads;
+mod link;
 mod meta;
+mod metadata;
 mod pool;
 mod reflector;
+mod registry;
 mod report;
 mod scope;
+mod shared_read;
 mod store;
 mod takeover;
 
-pub use factory::{Factory, FormConflict};
+pub use discovery::{Discovery, Kind, Kinds};
+pub use factory::Factory;
 pub use forms::{Cached, Document, Typed, View};
 pub use freshness::{Freshness, Write};
-pub use index::{Index, IndexView, Indexed};
+pub use index::{ByNamespace, Index, IndexView, Indexed};
 pub use informer::Informer;
 pub use meta::{Deletion, Labels, Meta, ObjectKey, OwnerReference, Uid, Version, wire};
+pub use metadata::{MetaCache, MetaChange, MetaRef};
 pub use pool::Pool;
-pub use report::CacheReport;
+pub use registry::FormConflict;
+pub use report::{CacheReport, Unready};
 pub use scope::Scope;
+pub use shared_read::SharedRead;
 pub use store::Change;

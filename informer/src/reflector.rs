@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kcm_client::{DecodeError, Error, EventType, Request, WatchStream};
+use kcm_client::{Accept, DecodeError, Error, EventType, PAGE_SIZE, Request, WatchStream};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::backoff::Backoff;
-use crate::informer::Shared;
 use crate::ingest_threads::Lane;
+use crate::link::Sink;
 use crate::takeover::Order;
-use crate::{Cached, Version, wire};
+use crate::{Version, wire};
 
-const PAGE_SIZE: u32 = 500;
 const WATCH_SECONDS: std::ops::Range<u32> = 300..600;
 /// The server sends a bookmark 2 s before a watch ends.
 const SHORT_WATCH_SECONDS: u32 = 3;
@@ -21,12 +21,16 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(90);
 /// The limit once a fresh read has shown that events are due. A watch that lags but moves is left alone.
 const STALE_SILENCE_LIMIT: Duration = Duration::from_secs(3);
 const SNAPSHOT_SILENCE_LIMIT: Duration = Duration::from_secs(30);
+/// After this long a snapshot makes way for the next, so that a kind that hangs holds up no other.
+const LONGEST_TURN: Duration = Duration::from_millis(200);
 /// A watch that closes sooner than this, with no events, counts as failed.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
-pub(crate) struct Reflector<T> {
-    shared: Arc<Shared<T>>,
+pub(crate) struct Reflector {
+    shared: Arc<dyn Sink>,
     lane: Lane,
+    /// Limits the snapshots that arrive at once, each of which fills a receive buffer.
+    turns: Option<Arc<Semaphore>>,
     /// Set once the store's version will not do as a lower bound, until a snapshot succeeds.
     needs_consistent_read: bool,
 }
@@ -44,20 +48,23 @@ enum Step {
     },
 }
 
-impl<T: Cached> Reflector<T> {
-    pub fn new(shared: Arc<Shared<T>>, lane: Lane) -> Self {
-        Self { shared, lane, needs_consistent_read: false }
+impl Reflector {
+    pub fn new(shared: Arc<dyn Sink>, lane: Lane, turns: Option<Arc<Semaphore>>) -> Self {
+        Self { shared, lane, turns, needs_consistent_read: false }
     }
 
     pub async fn run(mut self) {
         let (mut step, mut backoff) = (Step::Snapshot, Backoff::default());
-        loop {
+        while !self.shared.retired.is_cancelled() || matches!(step, Step::Follow(_)) {
             step = match step {
+                // Boxed, so that each of hundreds of idle reflectors does not keep room for a request.
                 Step::Snapshot => {
-                    self.snapshot().await.unwrap_or_else(|error| Step::Recover { error, snapshot: true })
+                    let _haste = self.turns.is_none().then(|| self.shared.client.hurry());
+                    let outcome = in_turn(self.turns.clone(), Box::pin(self.snapshot())).await;
+                    outcome.unwrap_or_else(|error| Step::Recover { error, snapshot: true })
                 }
-                Step::Watch => self.watch(fastrand::u32(WATCH_SECONDS)).await,
-                Step::ShortWatch => self.watch(SHORT_WATCH_SECONDS).await,
+                Step::Watch => Box::pin(self.watch(fastrand::u32(WATCH_SECONDS))).await,
+                Step::ShortWatch => Box::pin(self.watch(SHORT_WATCH_SECONDS)).await,
                 Step::Follow(stream) => self.follow(*stream).await,
                 Step::Recover { error, snapshot } => {
                     let pause = backoff.next(Instant::now(), fastrand::f64());
@@ -83,11 +90,10 @@ impl<T: Cached> Reflector<T> {
             outcome = self.stream_or_list(&since).await;
         }
         self.needs_consistent_read = outcome.is_err() && since == Version::default();
-        self.ingest(Shared::discard_snapshot).await;
+        self.ingest(|shared| shared.discard_snapshot()).await;
         self.lane.flush().await;
-        let unaccounted = std::mem::take(&mut self.shared.ingest.lock().unaccounted);
-        for key in unaccounted {
-            if self.shared.list_named(&key).await?.is_empty() {
+        for key in self.shared.take_unaccounted() {
+            if self.shared.list_named(&key, Accept::Metadata).await?.is_empty() {
                 self.ingest(move |shared| shared.confirm_deleted(&key)).await;
             }
         }
@@ -113,7 +119,7 @@ impl<T: Cached> Reflector<T> {
 
     /// Returns the stream, which carries on as the watch.
     async fn stream_snapshot(&self, since: &Version) -> Result<WatchStream, Error> {
-        self.ingest(Shared::discard_snapshot).await;
+        self.ingest(|shared| shared.discard_snapshot()).await;
         let request = self
             .watch_request(since, fastrand::u32(WATCH_SECONDS))
             .query("sendInitialEvents", true)
@@ -143,23 +149,15 @@ impl<T: Cached> Reflector<T> {
     }
 
     async fn list_snapshot(&self, since: &Version, paged: bool) -> Result<(), Error> {
-        self.ingest(Shared::discard_snapshot).await;
-        let base = if paged { self.request().query("limit", PAGE_SIZE) } else { self.request() };
-        let mut request = base.clone().query("resourceVersion", since.as_str());
-        loop {
-            let mut page = self.shared.client.list(&request).await?;
-            while let Some(objects) = page.next_batch().await? {
-                self.ingest(move |shared| shared.extend_snapshot(&objects)).await;
-            }
-            // Every page of one list has the same version.
-            let meta = page.finish()?;
-            if meta.continue_token.is_empty() {
-                self.ingest(move |shared| shared.install_snapshot(meta.resource_version.as_str().into()))
-                    .await;
-                return Ok(());
-            }
-            request = base.clone().query("continue", meta.continue_token);
+        self.ingest(|shared| shared.discard_snapshot()).await;
+        let request = if paged { self.request().query("limit", PAGE_SIZE) } else { self.request() };
+        let mut pages = self.shared.client.pages(request, since.as_str()).await?;
+        while let Some(objects) = pages.next_batch().await? {
+            self.ingest(move |shared| shared.extend_snapshot(&objects)).await;
         }
+        let version = pages.version().into();
+        self.ingest(move |shared| shared.install_snapshot(version)).await;
+        Ok(())
     }
 
     async fn watch(&self, seconds: u32) -> Step {
@@ -216,16 +214,16 @@ impl<T: Cached> Reflector<T> {
 
     async fn last_version(&self) -> Version {
         self.lane.flush().await;
-        self.shared.store.read().version.clone().unwrap_or_default()
+        self.shared.version()
     }
 
-    async fn ingest(&self, job: impl FnOnce(&Shared<T>) + Send + 'static) {
+    async fn ingest(&self, job: impl FnOnce(&dyn Sink) + Send + 'static) {
         let shared = self.shared.clone();
-        self.lane.submit(move || job(&shared)).await;
+        self.lane.submit(move || job(&*shared)).await;
     }
 
     fn request(&self) -> Request {
-        self.shared.scope.request(&self.shared.resource).accept(T::ACCEPT)
+        self.shared.scope.request(&self.shared.resource).accept(self.shared.accept)
     }
 
     fn watch_request(&self, since: &Version, seconds: u32) -> Request {
@@ -244,6 +242,16 @@ impl<T: Cached> Reflector<T> {
             tracing::warn!(%resource, error = error.to_string(), retry_in, "cannot follow the server");
         }
     }
+}
+
+async fn in_turn<F: Future + Unpin>(turns: Option<Arc<Semaphore>>, mut work: F) -> F::Output {
+    if let Some(turns) = turns
+        && let Ok(_turn) = turns.acquire().await
+        && let Ok(output) = timeout(LONGEST_TURN, &mut work).await
+    {
+        return output;
+    }
+    work.await
 }
 
 /// The same request is likely to work later.

@@ -21,6 +21,17 @@ pub struct CacheReport {
     pub lag: Duration,
 }
 
+/// An informer, an API or discovery itself, while it cannot be relied on.
+#[derive(Clone, Debug)]
+pub struct Unready {
+    /// For example `informer pods`.
+    pub what: String,
+    /// Why. `None` if the first read is still under way.
+    pub failure: Option<String>,
+    /// Whether some controller cannot start without it.
+    pub is_essential: bool,
+}
+
 pub(crate) trait Reporting {
     fn report(&self, name: String) -> CacheReport;
 }

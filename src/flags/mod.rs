@@ -5,6 +5,7 @@ mod feature_gates;
 mod go_values;
 mod inert;
 mod serving;
+mod tuning;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ use election::ElectionFlags;
 use go_values::{boolean, duration};
 use kcm_client::{Config, Pacing};
 pub use serving::{ServingFlags, TlsVersion};
+use tuning::TuningFlags;
 
 /// What kube-controller-manager uses for the rate flag that is not given.
 const UPSTREAM_QPS: f64 = 20.0;
@@ -47,10 +49,6 @@ pub struct Flags {
         help_heading = "Controllers"
     )]
     pub controllers: Vec<String>,
-
-    /// ReplicationControllers that may be synced at once
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..), help_heading = "Controllers")]
-    pub concurrent_rc_syncs: u16,
 
     /// Every object is synced again after one to two times this long
     #[arg(long, value_name = "DURATION", default_value = "12h0m0s", value_parser = duration, help_heading = "Controllers")]
@@ -103,6 +101,9 @@ pub struct Flags {
     /// Print the version
     #[arg(long, value_name = BOOL, default_value = "false", value_parser = wants_version)]
     pub version: bool,
+
+    #[command(flatten, next_help_heading = "Single controllers")]
+    pub tuning: TuningFlags,
 
     #[command(flatten, next_help_heading = "Leader election")]
     pub election: ElectionFlags,

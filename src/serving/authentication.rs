@@ -107,7 +107,7 @@ impl Authenticator {
 
 fn verifier(pem: &[u8]) -> Result<Verifier> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(tls::without_bom(pem)).flatten());
     WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider())
         .build()
         .context("no PEM certificate")

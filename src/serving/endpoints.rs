@@ -1,7 +1,7 @@
 //! What each path answers.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -10,37 +10,14 @@ use hyper::body::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::{Response, StatusCode, Uri};
 use kcm_client::election::Settings;
-use kcm_client::metrics::registered;
 use kcm_client::{Fence, Pacing};
 use kcm_informer::{Factory, ObjectKey};
 use kcm_runtime::Monitor;
-use prometheus::{GaugeVec, Opts, TextEncoder};
 use serde_json::{Value, json};
 
 use crate::flags::Flags;
-use crate::upstream;
 
 pub(super) type Reply = Response<Full<Bytes>>;
-
-/// Read from their sources at each scrape.
-static GAUGES: LazyLock<[GaugeVec; 5]> = LazyLock::new(|| {
-    [
-        ("leader_election_master_status", "1 while this process holds the Lease.", &["name"][..]),
-        (
-            "kubernetes_build_info",
-            "The release whose behaviour is followed.",
-            &["git_version", "kcm_version"],
-        ),
-        ("kcm_cache_objects", "Objects in a cache.", &["resource"]),
-        ("kcm_cache_unreadable_objects", "Objects whose newest state could not be decoded.", &["resource"]),
-        (
-            "kcm_cache_lag_seconds",
-            "The age of our oldest create or update that a cache does not show.",
-            &["resource"],
-        ),
-    ]
-    .map(|(name, help, labels)| registered(GaugeVec::new(Opts::new(name, help), labels)))
-});
 
 /// The state of the process, as the endpoints see it.
 pub struct Status {
@@ -95,10 +72,12 @@ impl Status {
     fn problems(&self, now: Instant) -> Vec<String> {
         let mut problems =
             Vec::from_iter(self.unreachable.lock().clone().map(|cause| ("api-server".to_owned(), cause)));
-        for cache in self.factory.reports() {
-            let cause = cache.failure.or((!cache.synced).then(|| "not synced yet".to_owned()));
-            problems.extend(cause.map(|cause| (format!("informer {}", cache.name), cause)));
-        }
+        let unready = self.factory.unready().into_iter();
+        problems.extend(
+            unready.map(|unready| {
+                (unready.what, unready.failure.unwrap_or_else(|| "not synced yet".to_owned()))
+            }),
+        );
         for (monitor, stuck) in self.monitors.iter().map(|monitor| (monitor, monitor.stuck(now))) {
             problems.extend(
                 (stuck > 0).then(|| {
@@ -113,20 +92,9 @@ impl Status {
     }
 
     fn metrics(&self) -> Result<String> {
-        let [leading, build, objects, unreadable, lag] = &*GAUGES;
-        if let Some((name, fence)) = &self.lease {
-            leading.with_label_values(&[name]).set(u8::from(fence.is_open()).into());
-        }
-        build.with_label_values(&[upstream::VERSION, env!("CARGO_PKG_VERSION")]).set(1.0);
-        for cache in self.factory.reports() {
-            objects.with_label_values(&[&cache.name]).set(cache.objects as f64);
-            unreadable.with_label_values(&[&cache.name]).set(cache.unreadable as f64);
-            lag.with_label_values(&[&cache.name]).set(cache.lag.as_secs_f64());
-        }
         self.monitors.iter().for_each(|monitor| monitor.refresh_metrics());
-        let mut families = prometheus::gather();
-        families.retain(|family| !self.disabled_metrics.iter().any(|disabled| disabled == family.name()));
-        Ok(TextEncoder::new().encode_to_string(&families)?)
+        let lease = self.lease.as_ref().map(|(name, fence)| (name.as_str(), fence.is_open()));
+        super::metrics::render(lease, &self.factory.reports(), &self.disabled_metrics)
     }
 
     /// By controller, since each has its own kind and several may know an object of this name.
@@ -165,6 +133,7 @@ fn configuration(flags: &Flags, election: Option<&Settings>) -> Value {
         Pacing::Adaptive => json!({}),
         Pacing::Rate { interval, burst } => json!({"QPS": 1.0 / interval.as_secs_f64(), "Burst": burst}),
     };
+    let tuning = &flags.tuning;
     json!({"kubecontrollermanager.config.k8s.io": {
         "Generic": {
             "Controllers": flags.controllers,
@@ -173,7 +142,26 @@ fn configuration(flags: &Flags, election: Option<&Settings>) -> Value {
             "LeaderElection": election,
         },
         "KubeCloudShared": {"UseServiceAccountCredentials": flags.use_service_account_credentials},
-        "ReplicationController": {"ConcurrentRCSyncs": flags.concurrent_rc_syncs},
+        "ReplicationController": {"ConcurrentRCSyncs": tuning.concurrent_rc_syncs},
+        "GarbageCollectorController": {
+            "EnableGarbageCollector": tuning.enable_garbage_collector,
+            "ConcurrentGCSyncs": tuning.concurrent_gc_syncs,
+        },
+        "NamespaceController": {
+            "NamespaceSyncPeriod": format!("{:?}", tuning.namespace_sync_period),
+            "ConcurrentNamespaceSyncs": tuning.concurrent_namespace_syncs,
+        },
+        "ResourceQuotaController": {
+            "ResourceQuotaSyncPeriod": format!("{:?}", tuning.resource_quota_sync_period),
+            "ConcurrentResourceQuotaSyncs": tuning.concurrent_resource_quota_syncs,
+        },
+        "PodGCController": {"TerminatedPodGCThreshold": tuning.terminated_pod_gc_threshold},
+        "SAController": {
+            "ServiceAccountKeyFile": tuning.service_account_private_key_file,
+            "ConcurrentSATokenSyncs": tuning.concurrent_serviceaccount_token_syncs,
+            "RootCAFile": tuning.root_ca_file,
+        },
+        "LegacySATokenCleaner": {"CleanUpPeriod": format!("{:?}", tuning.legacy_service_account_token_clean_up_period)},
     }})
 }
 

@@ -4,6 +4,7 @@ mod authentication;
 mod authorization;
 mod endpoints;
 mod identity;
+mod metrics;
 mod reviews;
 
 use std::collections::VecDeque;

@@ -1,10 +1,10 @@
 //! Each cached form against the server's JSON for the same object.
 
 use kcm_client::{Encoded, Request, Stop};
-use kcm_e2e::objects::{self, CONFIG_MAPS, PODS, RCS, report_status};
+use kcm_e2e::objects::{self, CONFIG_MAPS, NODES, PODS, RCS, report_status};
 use kcm_e2e::{Api, ControlPlane, wait_eq};
 use kcm_informer::{Cached, Factory, Meta, ObjectKey};
-use kcm_model::{Phase, Pod, ReplicationController};
+use kcm_model::{Footprint, Node, Phase, Pod, ReplicationController};
 use serde_json::{Value, json};
 
 fn fetch<T: Cached>(api: &Api, path: kcm_client::Path) -> T {
@@ -67,6 +67,8 @@ fn the_pod_view_agrees_with_the_json() {
         restarts: 4,
         sidecar_restarts: 2,
         rejection: None,
+        is_evicted: false,
+        footprint: Footprint { is_best_effort: true, ..Footprint::default() },
     };
     assert_eq!(fetch::<Pod>(&api, PODS.object(&namespace, "p")), expected);
     assert_eq!(fetch::<Meta>(&api, PODS.object(&namespace, "p")), expected.meta);
@@ -79,6 +81,29 @@ fn the_pod_view_agrees_with_the_json() {
         meta.created.is_some()
             && meta.finalizers.len() == 1
             && meta.controller().unwrap().block_owner_deletion
+    );
+}
+
+#[test]
+fn the_node_view_agrees_with_the_json() {
+    let plane = ControlPlane::shared();
+    let conditions =
+        json!([{"type": "DiskPressure", "status": "False"}, {"type": "Ready", "status": "True"}]);
+    let spec = json!({"taints": [{"key": "example.com/odd", "value": "v", "effect": "NoSchedule"}]});
+    let json = plane.admin().create(
+        &NODES,
+        "",
+        &json!({"metadata": {"name": "view"}, "spec": spec, "status": {"conditions": conditions}}),
+    );
+    let taint_keys = json["spec"]["taints"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|taint| taint["key"].as_str().unwrap().into())
+        .collect();
+    assert_eq!(
+        fetch::<Node>(&plane.admin(), NODES.object("", "view")),
+        Node { meta: meta_of(&json), ready: true, taint_keys }
     );
 }
 

@@ -259,3 +259,27 @@ fn a_proxy_url_is_used() {
     proxy.expect(&[&format!("CONNECT {address}")]).tunnel_to(&address);
     assert_eq!(answer.join().unwrap(), "admin");
 }
+
+#[test]
+fn a_burst_of_requests_with_a_token_takes_one_connection_for_every_80() {
+    let (plane, proxy) = (ControlPlane::shared(), Peer::start());
+    let mut config = plane.kubeconfig_for(User::ManagerToken, &plane.url());
+    config["clusters"][0]["cluster"]["proxy-url"] = proxy.url().into();
+    let api = kcm_e2e::Api::new(&plane.save_kubeconfig(&config));
+    let burst = std::thread::spawn(move || {
+        let request = Request::get(kcm_client::Path::root("version"));
+        [1, 400]
+            .iter()
+            .flat_map(|&count| api.client().call_all(vec![request.clone(); count]))
+            .all(|reply| reply.is_ok())
+    });
+    let mut connections = 0;
+    kcm_e2e::wait_until("the burst to end", || {
+        for call in std::iter::from_fn(|| proxy.poll()) {
+            connections += 1;
+            call.tunnel_to(&plane.url().replace("https://", ""));
+        }
+        burst.is_finished()
+    });
+    assert!(burst.join().unwrap() && connections <= 5, "{connections} connections");
+}

@@ -4,4 +4,5 @@ mod cache_forms;
 mod client;
 mod credentials;
 mod example;
+mod quantities;
 mod runtime;

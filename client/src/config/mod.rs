@@ -89,6 +89,12 @@ impl Config {
         Self { endpoint, source: Source::Stored(Stored::default()), impersonation: HeaderMap::new() }
     }
 
+    /// The certificate authority in PEM, if one is given.
+    pub fn authority(&self) -> Option<&[u8]> {
+        let Trust::Roots(_, pem) = &self.endpoint.trust else { return None };
+        Some(pem)
+    }
+
     /// The API server's address.
     pub fn server(&self) -> &Url {
         &self.endpoint.server

@@ -14,8 +14,9 @@ impl TokenBucket {
         Self { interval, burst, full_at: None }
     }
 
-    pub fn refilled(&self) -> Self {
-        Self::new(self.interval, self.burst)
+    /// A full bucket with a multiple of this one's rate and burst.
+    pub fn multiplied(&self, rate: u32, burst: u32) -> Self {
+        Self::new(self.interval / rate.max(1), self.burst.saturating_mul(burst))
     }
 
     /// Takes a token, on credit if need be, and returns how long to wait for it.
@@ -43,7 +44,8 @@ mod tests {
 
     #[test]
     fn a_burst_is_free_and_the_rest_is_spaced() {
-        let (mut bucket, start) = (TokenBucket::new(Duration::from_millis(50), 2), Instant::now());
+        let (mut bucket, start) =
+            (TokenBucket::new(Duration::from_millis(150), 1).multiplied(3, 2), Instant::now());
         let mut wait_at = |millis| bucket.reserve(start + Duration::from_millis(millis)).as_millis();
         assert_eq!([0, 0, 0, 0, 100, 9000, 9000, 9000].map(&mut wait_at), [0, 0, 50, 100, 50, 0, 0, 50]);
     }

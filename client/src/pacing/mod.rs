@@ -47,8 +47,13 @@ impl Pacer {
     pub fn sibling(&self) -> Self {
         match self {
             Self::Adaptive { gate, .. } => Self::sharing(gate.clone()),
-            Self::Rate(bucket) => Self::Rate(Mutex::new(bucket.lock().refilled())),
+            Self::Rate(bucket) => Self::Rate(Mutex::new(bucket.lock().multiplied(1, 1))),
         }
+    }
+
+    pub fn multiplied(&self, rate: u32, burst: u32) -> Option<Self> {
+        let Self::Rate(bucket) = self else { return None };
+        Some(Self::Rate(Mutex::new(bucket.lock().multiplied(rate, burst))))
     }
 
     pub async fn admit(&self) -> Permit {

@@ -51,6 +51,15 @@ impl Conditions {
         }
     }
 
+    /// Updates the condition of this type where it stands, or adds it. Its time changes only with its status.
+    pub fn set_in_place(&mut self, new: Condition) {
+        match self.0.iter_mut().find(|old| old.r#type == new.r#type) {
+            Some(old) if old.status == new.status => (old.reason, old.message) = (new.reason, new.message),
+            Some(old) => *old = new,
+            None => self.0.push(new),
+        }
+    }
+
     /// Drops all conditions of a type.
     pub fn remove(&mut self, r#type: &str) {
         self.0.retain(|condition| condition.r#type != r#type);

@@ -1,16 +1,14 @@
 //! Declares which changes wake which keys.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kcm_client::Client;
-use kcm_client::events::ApiRecorder;
-use kcm_informer::{Cached, Change, Informer, Meta, ObjectKey};
-use kcm_workqueue::{Priority, Queue};
+use kcm_informer::{Cached, Change, Discovery, Informer, Meta, ObjectKey};
+use kcm_workqueue::Queue;
 
-use crate::expectations::Cache;
 use crate::memories::Memories;
-use crate::metrics::QueueMetrics;
-use crate::{Controller, Monitor, Reconciler, predicates};
+use crate::{Controller, Reconciler, TaskBuilder, predicates};
 
 type Predicate<T> = Box<dyn Fn(&Change<T>) -> bool + Send>;
 
@@ -19,13 +17,9 @@ type Predicate<T> = Box<dyn Fn(&Change<T>) -> bool + Send>;
 /// Predicates and map functions run on an ingest thread: keep them quick, and do not block or panic.
 #[must_use]
 pub struct Builder<T> {
-    name: String,
-    client: Client,
+    wiring: TaskBuilder<ObjectKey>,
     own: Informer<T>,
     own_predicate: Predicate<T>,
-    caches: Vec<Cache>,
-    queue: Arc<Queue<ObjectKey>>,
-    monitor: Arc<Monitor>,
 }
 
 impl<T: Cached> Builder<T> {
@@ -36,16 +30,8 @@ impl<T: Cached> Builder<T> {
 
     /// Like [`Builder::new`], for a controller whose queue has another name in metrics.
     pub fn with_queue_name(name: &str, queue_name: &str, client: &Client, own: &Informer<T>) -> Self {
-        let metrics = QueueMetrics::new(queue_name);
-        Self {
-            monitor: Arc::new(Monitor::new(name, metrics.clone())),
-            name: name.to_owned(),
-            client: client.clone(),
-            own: own.clone(),
-            own_predicate: Box::new(predicates::always),
-            caches: vec![Arc::new(own.clone())],
-            queue: Arc::new(Queue::new().observed_by(metrics)),
-        }
+        let wiring = TaskBuilder::new(name, queue_name, client);
+        Self { wiring, own: own.clone(), own_predicate: Box::new(predicates::always) }
     }
 
     /// Syncs on a change to the own kind only if `predicate` passes it.
@@ -78,44 +64,44 @@ impl<T: Cached> Builder<T> {
         watched: &Informer<W>,
         map: impl Fn(&Change<W>) -> K + Send + 'static,
     ) -> Self {
-        let queue = self.queue.clone();
-        watched.add_handler(move |change| {
-            map(change).into_iter().for_each(|key| queue.add_with(key, priority(change)))
-        });
-        self.reads(watched)
+        Self { wiring: self.wiring.watches(watched, map), ..self }
     }
 
-    /// Declares a cache that syncs read but that wakes none. Like the others it is waited for at start, and
-    /// after each write to its resource.
-    pub fn reads<R: Cached>(mut self, informer: &Informer<R>) -> Self {
-        self.caches.push(Arc::new(informer.clone()));
-        self
+    /// See [`TaskBuilder::reads`].
+    pub fn reads<R: Cached>(self, informer: &Informer<R>) -> Self {
+        Self { wiring: self.wiring.reads(informer), ..self }
+    }
+
+    /// See [`TaskBuilder::discovers`].
+    pub fn discovers(self, discovery: &Discovery) -> Self {
+        Self { wiring: self.wiring.discovers(discovery), ..self }
+    }
+
+    /// See [`TaskBuilder::on_start`].
+    pub fn on_start(self, attach: impl FnOnce(Arc<Queue<ObjectKey>>) + Send + 'static) -> Self {
+        Self { wiring: self.wiring.on_start(attach), ..self }
+    }
+
+    /// See [`TaskBuilder::retries_within`].
+    pub fn retries_within(self, longest: Duration) -> Self {
+        Self { wiring: self.wiring.retries_within(longest), ..self }
     }
 
     /// Finishes the controller. Nothing is synced before [`Controller::run`].
     pub fn build<R: Reconciler<Object = T>>(self, reconciler: R) -> Controller<R> {
-        let Self { name, client, own, own_predicate, caches, queue, monitor } = self;
+        let Self { wiring, own, own_predicate } = self;
         let memories = Arc::new(Memories::default());
-        own.add_handler({
-            let (queue, memories, monitor) = (queue.clone(), memories.clone(), monitor.clone());
-            move |change| {
-                let meta = change.object().meta();
-                if let Change::Deleted { .. } = change {
-                    memories.forget(meta);
-                    monitor.forget(&meta.key);
-                }
-                if own_predicate(change) {
-                    queue.add_with(meta.key.clone(), priority(change));
-                }
+        let (remembered, monitor) = (memories.clone(), wiring.0.monitor.clone());
+        let TaskBuilder(runner) = wiring.watches(&own, move |change| {
+            let meta = change.object().meta();
+            if let Change::Deleted { .. } = change {
+                remembered.forget(meta);
+                monitor.forget(&meta.key);
             }
+            own_predicate(change).then(|| meta.key.clone())
         });
-        let recorder = Arc::new(ApiRecorder::new(&client, &name));
-        Controller { name, client, own, caches, queue, memories, monitor, recorder, reconciler }
+        Controller { runner, own, memories, reconciler }
     }
-}
-
-fn priority<T>(change: &Change<T>) -> Priority {
-    if change.is_background() { Priority::Low } else { Priority::Normal }
 }
 
 /// The cached owner that controls `child`. It is in the child's namespace, or in none.

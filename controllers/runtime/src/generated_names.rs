@@ -33,17 +33,13 @@ impl Writer<'_> {
         count: usize,
     ) -> Vec<Result<Meta, Error>> {
         let (Some(cache), Some(prefix)) =
-            (self.cache(resource), manifest["metadata"]["generateName"].as_str())
+            (&self.caches.of(resource), manifest["metadata"]["generateName"].as_str())
         else {
             let problem = format!("creating {resource} takes a generateName and a declared cache");
             return vec![Err(Error::InvalidRequest(problem)); count];
         };
-        if let Some(draft) = &mut self.draft {
-            let stand_in = draft.add(
-                resource,
-                &ObjectKey::new(namespace, prefix),
-                Step::Create { count, manifest: manifest.clone() },
-            );
+        let step = || Step::Create { count, manifest: manifest.clone() };
+        if let Some(stand_in) = self.drafted(resource, &ObjectKey::new(namespace, prefix), step) {
             return vec![Ok(stand_in); count];
         }
         let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_LENGTH)];
@@ -67,7 +63,7 @@ impl Writer<'_> {
         let replies = self.client.call_all(names.iter().map(request).collect());
 
         let mut conclude = |Name { key, mut doubtful }, reply| {
-            let mut outcome = self.confirm(resource, reply);
+            let mut outcome = self.confirm(resource, reply, None);
             if outcome.as_ref().is_err_and(Error::is_already_exists) {
                 let holder = cache.read_fresh(&key);
                 if let Ok(Some(holder)) = &holder

@@ -3,9 +3,12 @@
 //! A controller declares its watches with a [`Builder`] and supplies a [`Reconciler`]. The [`Controller`] owns the
 //! rest: the queue, worker threads, retries, panics, log context, and holding a key back until the caches show
 //! what its last sync wrote. `examples/greeting.rs` in the repository is a whole controller.
+//!
+//! Work that is not the objects of one informer is a [`Task`], wired by a [`TaskBuilder`].
 
 mod builder;
 mod controller;
+mod deletes;
 mod expectations;
 mod generated_names;
 mod last_writes;
@@ -14,6 +17,9 @@ mod metrics;
 mod monitor;
 pub mod plan;
 pub mod predicates;
+mod runner;
+mod task_builder;
+mod tasks;
 mod workers;
 mod writer;
 
@@ -22,10 +28,15 @@ use std::time::Duration;
 pub use anyhow::Result;
 pub use builder::Builder;
 pub use controller::{AnyController, Controller};
+pub use deletes::{DeleteOptions, Deleted, Propagation};
 use kcm_informer::{Cached, ObjectKey};
+pub use kcm_workqueue::Queue;
 pub use last_writes::{Ending, LastWrites};
 pub use monitor::{Explanation, Monitor};
-pub use writer::{Deleted, Writer};
+pub use runner::WorkKey;
+pub use task_builder::TaskBuilder;
+pub use tasks::{Task, Tasks};
+pub use writer::Writer;
 
 /// Moves the cluster towards what one kind of object asks for.
 ///

@@ -7,13 +7,14 @@ use parking_lot::Mutex;
 
 use crate::LastWrites;
 use crate::expectations::Expectations;
+use crate::last_writes::Leftovers;
 
 #[derive(Default)]
 pub(crate) struct Memories<S> {
     /// A worker takes an object's entry out while it holds the key.
     by_key: Mutex<HashMap<ObjectKey, Memory<S>>>,
-    /// Writes made for objects that are gone. They hold no key, but a successor must still see them.
-    left: Mutex<Vec<Expectations>>,
+    /// Writes made for objects that are gone.
+    pub left: Leftovers,
 }
 
 #[derive(Default)]
@@ -28,14 +29,14 @@ impl<S: Default> Memories<S> {
         let mut memories = self.by_key.lock();
         // The store runs ahead of handlers, so the entry may already be a successor's.
         if memories.get(&deleted.key).is_some_and(|memory| memory.uid == deleted.uid) {
-            memories.remove(&deleted.key).into_iter().for_each(|memory| self.leave(memory.expectations));
+            memories.remove(&deleted.key).into_iter().for_each(|memory| self.left.add(memory.expectations));
         }
     }
 
     pub fn take(&self, object: &Meta) -> Memory<S> {
         match self.by_key.lock().remove(&object.key) {
             Some(memory) if memory.uid == object.uid => return memory,
-            Some(outdated) => self.leave(outdated.expectations),
+            Some(outdated) => self.left.add(outdated.expectations),
             None => {}
         }
         Memory { uid: object.uid.clone(), ..Memory::default() }
@@ -47,27 +48,11 @@ impl<S: Default> Memories<S> {
         if own.get(key).is_some_and(|object| object.meta().uid == memory.uid) {
             memories.insert(key.clone(), memory);
         } else {
-            self.leave(memory.expectations);
+            self.left.add(memory.expectations);
         }
-    }
-
-    pub fn leave(&self, expectations: Expectations) {
-        if expectations.are_settled() {
-            return;
-        }
-        let mut left = self.left.lock();
-        // Only when the list would have to grow, which keeps the cost of one call constant.
-        if left.len() == left.capacity() {
-            left.retain(|earlier| !earlier.are_settled());
-            let kept = left.len();
-            left.reserve(kept);
-        }
-        left.push(expectations);
     }
 
     pub fn last_writes(&self) -> LastWrites {
-        let mut all = std::mem::take(&mut *self.left.lock());
-        all.extend(self.by_key.lock().drain().map(|(_, memory)| memory.expectations));
-        LastWrites(all)
+        self.left.with(self.by_key.lock().drain().map(|(_, memory)| memory.expectations))
     }
 }

@@ -1,6 +1,7 @@
 //! What a controller is doing, and what it last did to each object.
 
 use std::collections::HashMap;
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -18,7 +19,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(180);
 pub struct Monitor {
     name: String,
     metrics: QueueMetrics,
-    running: Mutex<HashMap<ObjectKey, Instant>>,
+    running: Mutex<HashMap<ThreadId, (ObjectKey, Instant)>>,
     explanations: Mutex<HashMap<ObjectKey, Explanation>>,
 }
 
@@ -49,32 +50,33 @@ impl Monitor {
     /// `None` if the controller has not met the object.
     pub fn explain(&self, key: &ObjectKey) -> Option<Explanation> {
         let known = self.explanations.lock().get(key).cloned();
-        let Some(since) = self.running.lock().get(key).copied() else { return known };
+        let since = self.running.lock().values().find(|(running, _)| running == key).map(|&(_, since)| since);
+        let Some(since) = since else { return known };
         let waits_for = format!("the end of a sync that began {:.1?} ago", since.elapsed());
         Some(Explanation { waits_for, ..known.unwrap_or_default() })
     }
 
     /// The number of syncs that have been under way for far too long.
     pub fn stuck(&self, now: Instant) -> usize {
-        self.running.lock().values().filter(|&&since| now - since > STUCK_AFTER).count()
+        self.running.lock().values().filter(|&&(_, since)| now - since > STUCK_AFTER).count()
     }
 
     /// Brings the metrics of unfinished work up to date.
     pub fn refresh_metrics(&self) {
-        let ages: Vec<_> = self.running.lock().values().map(Instant::elapsed).collect();
+        let ages: Vec<_> = self.running.lock().values().map(|(_, since)| since.elapsed()).collect();
         self.metrics.unfinished.set(ages.iter().sum::<Duration>().as_secs_f64());
         self.metrics.longest_running.set(ages.iter().max().map_or(0.0, Duration::as_secs_f64));
     }
 
     pub(crate) fn begin(&self, key: &ObjectKey, now: Instant) {
-        self.running.lock().insert(key.clone(), now);
+        self.running.lock().insert(thread::current().id(), (key.clone(), now));
     }
 
-    pub(crate) fn end(&self, key: &ObjectKey, still_exists: impl FnOnce() -> bool) {
-        if let Some(since) = self.running.lock().remove(key) {
+    pub(crate) fn end(&self, key: &ObjectKey, is_kept: bool) {
+        if let Some((_, since)) = self.running.lock().remove(&thread::current().id()) {
             self.metrics.work_duration.observe(since.elapsed().as_secs_f64());
         }
-        if !still_exists() {
+        if !is_kept {
             self.forget(key);
         }
     }
@@ -87,12 +89,13 @@ impl Monitor {
         self.explanations.lock().entry(key.clone()).or_default().waits_for = waits_for;
     }
 
-    pub(crate) fn concluded(&self, key: &ObjectKey, result: &Result<Next>) {
-        let (outcome, waits_for) = match result {
+    pub(crate) fn concluded(&self, key: &ObjectKey, result: &Result<Next>, waits_for: Option<String>) {
+        let (outcome, by_default) = match result {
             Ok(Next::Idle) => ("succeeded", "a change".to_owned()),
             Ok(Next::After(delay)) => ("succeeded", format!("a change, or {delay:.1?} after the last sync")),
             Err(_) => ("failed", "a retry".to_owned()),
         };
+        let waits_for = waits_for.unwrap_or(by_default);
         let error = result.as_ref().err().map(|error| format!("{error:#}"));
         let explanation =
             Explanation { last_sync: Some(Timestamp::now()), outcome: Some(outcome), error, waits_for };
@@ -111,8 +114,8 @@ mod tests {
         let stuck_at = |second| monitor.stuck(start + Duration::from_secs(second));
         monitor.begin(&key, start);
         assert_eq!([180, 181].map(stuck_at), [0, 1]);
-        monitor.concluded(&key, &Ok(Next::Idle));
-        monitor.end(&key, || false);
+        monitor.concluded(&key, &Ok(Next::Idle), None);
+        monitor.end(&key, false);
         assert!(stuck_at(181) == 0 && monitor.explain(&key).is_none());
     }
 }

@@ -1,5 +1,7 @@
 //! The writes that syncs would make, gathered in place of sending them.
 
+use std::fmt::Display;
+
 use kcm_client::{Error, Resource};
 use kcm_informer::{Meta, ObjectKey};
 use serde::Serialize;
@@ -133,7 +135,7 @@ impl Plan {
     pub(crate) fn add(
         &mut self,
         controller: &str,
-        key: &ObjectKey,
+        key: &impl Display,
         draft: Draft,
         error: Option<anyhow::Error>,
     ) {

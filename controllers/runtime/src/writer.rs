@@ -1,67 +1,133 @@
 //! The path that every write of a sync takes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kcm_client::events::{EventRecorder, ObjectReference, Severity};
 use kcm_client::{Accept, Client, DecodeError, Encoded, Error, Patch, Path, Request, Resource};
-use kcm_informer::{Cached, Document, Meta, ObjectKey, View, Write};
+use kcm_informer::{Cached, Document, Meta, ObjectKey, Version, View, Write};
 use serde_json::{Map, Value};
 
-use crate::expectations::{Cache, Expectations};
+use crate::expectations::Expectations;
 use crate::plan::{Draft, Step};
+use crate::runner::Caches;
 
 /// Writes on behalf of one sync, and notes each write so that the next sync waits until it is cached.
 ///
 /// Calls block. Writes return the metadata of the stored object.
 pub struct Writer<'a> {
     pub(crate) client: &'a Client,
-    pub(crate) caches: &'a [Cache],
+    pub(crate) caches: &'a Caches,
     pub(crate) recorder: &'a dyn EventRecorder,
     /// The object being synced.
     pub(crate) subject: Option<(&'a Resource, &'a Meta)>,
     pub(crate) expectations: &'a mut Expectations,
     /// Set while planning: writes go here and not to the server.
     pub(crate) draft: Option<&'a mut Draft>,
+    pub(crate) waits_for: Option<String>,
 }
 
-/// How a delete ended well.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deleted {
-    /// The server accepted it.
-    Now,
-    /// The object was gone, or its name had passed to another.
-    Already,
-}
-
-impl<'a> Writer<'a> {
+impl Writer<'_> {
     /// Reads an object from the server, past the cache.
     pub fn get<T: Cached>(&self, resource: &Resource, key: &ObjectKey) -> Result<T, Error> {
         Ok(T::decode(&self.client.call(Request::get(path(resource, key)).accept(T::ACCEPT))?)?)
     }
 
+    /// Like [`Writer::get`], with `None` if the server says that there is no such object.
+    pub fn find<T: Cached>(&self, resource: &Resource, key: &ObjectKey) -> Result<Option<T>, Error> {
+        if self.draft.is_some() {
+            // A read-only role cannot allow `get` on every kind without also allowing `pods/exec`.
+            let by_name = Request::get(resource.collection(&key.namespace)).named(&key.name);
+            return Ok(self.list(by_name, |_| true)?.pop());
+        }
+        match self.get::<T>(resource, key) {
+            Err(error) if error.proves_absent(&key.name) => Ok(None),
+            // Its missing UID must not pass for that of a successor.
+            Ok(found) if found.meta().key.name != key.name => Err(status_for_object()),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Reads the objects of a collection that `filter` passes from the server, past the cache.
+    pub fn list<T: Cached>(&self, request: Request, filter: impl Fn(&T) -> bool) -> Result<Vec<T>, Error> {
+        let keep = |_, kept: &mut Vec<T>, object: &Encoded| {
+            T::decode(object).map(|object| kept.extend(Some(object).filter(&filter)))
+        };
+        self.survey([request.accept(T::ACCEPT)], keep).pop().unwrap_or(Err(Error::Stopped))
+    }
+
+    /// See [`Client::survey`].
+    pub fn survey<S: Default>(
+        &self,
+        requests: impl IntoIterator<Item = Request>,
+        visit: impl Fn(usize, &mut S, &Encoded) -> Result<(), DecodeError>,
+    ) -> Vec<Result<S, Error>> {
+        self.client.survey(requests, visit)
+    }
+
     /// Creates an object of a fixed name.
     pub fn create(&mut self, resource: &Resource, namespace: &str, manifest: &Value) -> Result<Meta, Error> {
-        if let Some(draft) = &mut self.draft {
-            let key = ObjectKey::new(namespace, manifest["metadata"]["name"].as_str().unwrap_or_default());
-            draft.add(resource, &key, Step::Create { count: 1, manifest: manifest.clone() });
+        let key = ObjectKey::new(namespace, manifest["metadata"]["name"].as_str().unwrap_or_default());
+        self.drafted(resource, &key, || Step::Create { count: 1, manifest: manifest.clone() });
+        match &mut self.draft {
             // What follows would build on the new object's UID.
-            return Err(draft.stop());
+            Some(draft) => Err(draft.stop()),
+            None => self.store(resource, Request::create(resource.collection(namespace), manifest), None),
         }
-        self.store(resource, Request::create(resource.collection(namespace), manifest))
     }
 
     /// Changes part of an object.
     pub fn patch(&mut self, resource: &Resource, key: &ObjectKey, patch: &Patch) -> Result<Meta, Error> {
-        if let Some(draft) = &mut self.draft {
-            let (Patch::Merge(body) | Patch::Strategic(body)) = patch;
-            return Ok(draft.add(resource, key, Step::Patch { patch: body.clone() }));
+        self.patch_all(resource, None, &[(key, patch.clone())]).pop().unwrap_or(Err(Error::Stopped))
+    }
+
+    /// Patches several objects, or one subresource of each, at once.
+    pub fn patch_all(
+        &mut self,
+        resource: &Resource,
+        subresource: Option<&str>,
+        patches: &[(&ObjectKey, Patch)],
+    ) -> Vec<Result<Meta, Error>> {
+        let draft = |(key, patch): &(&ObjectKey, Patch)| {
+            self.drafted(resource, key, || Step::Patch { patch: patch.body().clone() }).map(Ok)
+        };
+        if let Some(stand_ins) = patches.iter().map(draft).collect() {
+            return stand_ins;
         }
-        self.store(resource, Request::patch(path(resource, key), patch))
+        let request = |(key, patch): &(&ObjectKey, Patch)| {
+            Request::patch(subresource.into_iter().fold(path(resource, key), Path::join), patch)
+                .accept(Accept::Metadata)
+        };
+        let replies = self.client.call_all(patches.iter().map(request).collect());
+        replies.into_iter().map(|reply| self.confirm(resource, reply, None)).collect()
     }
 
     /// Sets some top-level fields of an object and keeps the others. It is a conflict if the cache is behind.
     pub fn update<V: View>(&mut self, object: &Document<V>, fields: &Value) -> Result<Meta, Error> {
-        self.put(object, None, fields)
+        self.put(object, None, None, fields)
+    }
+
+    /// Like [`Writer::update`], for the fields within `section` that a subresource writes.
+    pub fn update_through<V: View>(
+        &mut self,
+        object: &Document<V>,
+        subresource: &str,
+        section: &str,
+        fields: &Value,
+    ) -> Result<Meta, Error> {
+        self.put(object, Some(subresource), Some(section), fields)
+    }
+
+    /// Sets some fields of an object's status and keeps the others. After a failure it reads the object afresh
+    /// and tries once more. Callers leave out a write that would change nothing.
+    pub fn update_status<V: View>(&mut self, object: &Document<V>, fields: &Value) -> Result<Meta, Error> {
+        self.update_through(object, "status", "status", fields).or_else(|failure| {
+            let fresh = self.get::<Document<V>>(&V::RESOURCE, &object.meta().key)?;
+            if fresh.meta().uid == object.meta().uid {
+                self.update_through(&fresh, "status", "status", fields)
+            } else {
+                Err(failure)
+            }
+        })
     }
 
     /// Says that the creates which follow have failed before, so that a plan lists them apart from changes.
@@ -69,58 +135,32 @@ impl<'a> Writer<'a> {
         self.draft.iter_mut().for_each(|draft| draft.creates_are_retries = true);
     }
 
-    /// Sets some fields of an object's status and keeps the others. After a failure it reads the object afresh
-    /// and tries once more. Callers leave out a write that would change nothing.
-    pub fn update_status<V: View>(&mut self, object: &Document<V>, fields: &Value) -> Result<Meta, Error> {
-        self.put(object, Some("status"), fields).or_else(|failure| {
-            let fresh = self.get::<Document<V>>(&V::RESOURCE, &object.meta().key)?;
-            if fresh.meta().uid == object.meta().uid {
-                self.put(&fresh, Some("status"), fields)
-            } else {
-                Err(failure)
-            }
-        })
+    /// What is left of a waiting period. A plan does not wait: it shows what would happen afterwards.
+    pub fn time_left(&self, since: Instant, period: Duration) -> Option<Duration> {
+        period.checked_sub(since.elapsed()).filter(|_| self.draft.is_none())
     }
 
-    /// Deletes all `objects` at once, each only if it still has its UID.
-    pub fn delete_all(&mut self, resource: &Resource, objects: &[&Meta]) -> Vec<Result<Deleted, Error>> {
-        if let Some(draft) = &mut self.draft {
-            objects.iter().for_each(|object| drop(draft.add(resource, &object.key, Step::Delete)));
-            return vec![Ok(Deleted::Now); objects.len()];
-        }
-        let request = |object: &&Meta| {
-            Request::delete(path(resource, &object.key), &object.uid).accept(Accept::Metadata)
-        };
-        let replies = self.client.call_all(objects.iter().map(request).collect());
-        let cache = self.cache(resource);
-        let mut conclude = |object: &Meta, reply: Result<Encoded, Error>| {
-            self.expectations.note_outcome(&reply);
-            let outcome = match reply {
-                Err(error) if error.is_not_found() || error.is_other_uid() => Ok(Deleted::Already),
-                reply => reply.map(|_| Deleted::Now),
-            };
-            match (cache, &outcome) {
-                (None, _) => {}
-                (Some(cache), Ok(Deleted::Now)) => {
-                    self.expectations.expect(cache, Write::Deleted(object.key.clone(), object.uid.clone()));
-                }
-                (_, Err(error)) if !error.outcome_is_unknown() => {}
-                (Some(cache), _) => self.expectations.doubt_delete(cache, object, Instant::now()),
-            }
-            outcome
-        };
-        objects.iter().zip(replies).map(|(object, reply)| conclude(object, reply)).collect()
-    }
-
-    /// Whether an earlier sync tried to delete `object` and it may be gone, although the cache still has it.
-    /// Whoever picks victims must pick these first, or one too many could go.
-    pub fn may_have_deleted(&self, object: &Meta) -> bool {
-        self.expectations.may_have_deleted(object)
+    /// Tells `/debug/explain` why this sync could not finish its work.
+    pub fn waits_for(&mut self, what: String) {
+        self.waits_for = Some(what);
     }
 
     /// Records an Event on the object being synced.
     pub fn event(&self, severity: Severity, reason: &str, message: &str) {
-        let Some((resource, meta)) = self.subject.filter(|_| self.draft.is_none()) else { return };
+        if let Some((resource, meta)) = self.subject {
+            self.event_on(resource, meta, severity, reason, message);
+        }
+    }
+
+    /// Records an Event on any object.
+    pub fn event_on(
+        &self,
+        resource: &Resource,
+        meta: &Meta,
+        severity: Severity,
+        reason: &str,
+        message: &str,
+    ) {
         let object = ObjectReference {
             api_version: Some(resource.api_version.to_string()),
             kind: Some(resource.kind.to_string()),
@@ -130,7 +170,19 @@ impl<'a> Writer<'a> {
             resource_version: Some(meta.version.as_str().to_owned()),
             field_path: None,
         };
-        self.recorder.record(&object, severity, reason, message);
+        if self.draft.is_none() {
+            self.recorder.record(&object, severity, reason, message);
+        }
+    }
+
+    /// While planning, records the write and returns a stand-in for its reply.
+    pub(crate) fn drafted(
+        &mut self,
+        resource: &Resource,
+        key: &ObjectKey,
+        step: impl FnOnce() -> Step,
+    ) -> Option<Meta> {
+        Some(self.draft.as_mut()?.add(resource, key, step()))
     }
 
     /// Sends the whole document: a PUT to `/status` also replaces metadata.
@@ -138,54 +190,68 @@ impl<'a> Writer<'a> {
         &mut self,
         object: &Document<V>,
         subresource: Option<&str>,
+        section: Option<&str>,
         fields: &Value,
     ) -> Result<Meta, Error> {
-        let mut document: Map<String, Value> = object.parse()?;
-        let part = match subresource {
+        let (meta, mut document) = (object.meta(), object.parse::<Map<String, Value>>()?);
+        let part = match section {
             Some(name) => document.entry(name).or_insert_with(|| Map::new().into()).as_object_mut(),
             None => Some(&mut document),
         };
         let (part, fields) =
             part.zip(fields.as_object()).ok_or_else(|| DecodeError::new("expected a JSON object"))?;
         part.extend(fields.clone());
-        if let Some(draft) = &mut self.draft {
-            draft.add(
-                &V::RESOURCE,
-                &object.meta().key,
-                Step::Update { before: object.parse()?, after: document.into() },
-            );
-            return Ok(object.meta().clone());
+        let after = Value::from(document);
+        let step = || Step::Update { before: object.parse().unwrap_or_default(), after: after.clone() };
+        if self.drafted(&V::RESOURCE, &meta.key, step).is_some() {
+            return Ok(meta.clone());
         }
-        let path = subresource.into_iter().fold(path(&V::RESOURCE, &object.meta().key), Path::join);
-        self.store(&V::RESOURCE, Request::replace(path, &document.into()))
+        let path = subresource.into_iter().fold(path(&V::RESOURCE, &meta.key), Path::join);
+        self.store(&V::RESOURCE, Request::replace(path, &after), Some(&meta.version))
     }
 
-    fn store(&mut self, resource: &Resource, request: Request) -> Result<Meta, Error> {
-        self.confirm(resource, self.client.call(request.accept(Accept::Metadata)))
+    fn store(
+        &mut self,
+        resource: &Resource,
+        request: Request,
+        base: Option<&Version>,
+    ) -> Result<Meta, Error> {
+        self.confirm(resource, self.client.call(request.accept(Accept::Metadata)), base)
     }
 
-    /// Reads the reply to a create, update or patch, and expects to see that write.
+    /// Reads the reply to a create, update or patch, and expects to see that write. `base` is the version that it
+    /// replaced, if that is known.
     pub(crate) fn confirm(
         &mut self,
         resource: &Resource,
         reply: Result<Encoded, Error>,
+        base: Option<&Version>,
     ) -> Result<Meta, Error> {
-        self.expectations.note_outcome(&reply);
-        let stored = Meta::decode(&reply?)?;
-        if stored.key.name.is_empty() {
-            return Err(DecodeError::new("a Status came in place of the object").into());
-        }
-        if let Some(cache) = self.cache(resource) {
-            self.expectations.expect(cache, Write::from_reply(&stored));
+        let stored = reply.and_then(|reply| match Meta::decode(&reply)? {
+            stored if stored.key.name.is_empty() => Err(status_for_object()),
+            stored => Ok(stored),
+        });
+        self.expectations.note_outcome(&stored);
+        let stored = stored?;
+        if let Some(cache) = self.caches.of(resource) {
+            // A new version shows that the object was kept, as a namespace is while its spec has finalizers.
+            let write = match base.is_some_and(|base| *base != stored.version) {
+                true => Write::Stored(stored.key.clone(), stored.version.clone()),
+                false => Write::from_reply(&stored),
+            };
+            // A write that changed nothing is seen already, and must not bring about a sync that repeats it.
+            if !cache.has_seen(&write) {
+                self.expectations.expect(&cache, write);
+            }
         }
         Ok(stored)
     }
-
-    pub(crate) fn cache(&self, resource: &Resource) -> Option<&'a Cache> {
-        self.caches.iter().find(|cache| cache.resource() == resource)
-    }
 }
 
-fn path(resource: &Resource, key: &ObjectKey) -> Path {
+fn status_for_object() -> Error {
+    DecodeError::new("a Status came in place of the object").into()
+}
+
+pub(crate) fn path(resource: &Resource, key: &ObjectKey) -> Path {
     resource.object(&key.namespace, &key.name)
 }

@@ -17,7 +17,7 @@ const BYSTANDER_PAUSE: Duration = Duration::from_millis(20);
 /// Empty controllers with fresh names, in a namespace of their own.
 pub struct Churn<'a> {
     cluster: &'a Cluster,
-    namespace: String,
+    pub namespace: String,
     names: Vec<String>,
 }
 
@@ -58,7 +58,9 @@ impl<'a> Churn<'a> {
     }
 
     pub fn delete(self) {
-        self.names.iter().for_each(|name| self.cluster.api.delete(&RCS, &self.namespace, name));
+        let options = json!({"propagationPolicy": "Background"});
+        let delete = |name: &String| Request::delete_with(RCS.object(&self.namespace, name), &options);
+        self.cluster.api.send_all(self.names.iter().map(delete), || {});
     }
 }
 

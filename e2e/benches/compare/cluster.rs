@@ -4,8 +4,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use kcm_e2e::objects::{PODS, RCS};
-use kcm_e2e::{Api, ControlPlane, Process, Program, User, Watch};
+use kcm_client::{Request, Resource};
+use kcm_e2e::objects::{NODES, PODS, RCS, dangling, owned};
+use kcm_e2e::{Api, ControlPlane, Process, Program, User, Watch, wait_until};
 
 use crate::workload;
 
@@ -17,6 +18,7 @@ pub struct Cluster {
 impl Cluster {
     pub fn start() -> Self {
         let plane = ControlPlane::start();
+        plane.admin().create(&NODES, "", &serde_json::json!({"metadata": {"name": workload::NODE}}));
         Self { api: plane.admin(), plane }
     }
 
@@ -35,9 +37,34 @@ impl Cluster {
         self.api.create(&RCS, &namespace, &workload::controller("witness", 1));
         let began = Instant::now();
         // A Lease of its own, so that it does not wait for its predecessor's to expire.
-        let manager = candidate(program, kubeconfig, &namespace, flags);
+        let manager = self.candidate(program, kubeconfig, &namespace, flags);
         pods.next();
         (manager, began.elapsed())
+    }
+
+    /// Starts a manager that stands for election on the Lease in `namespace`.
+    pub fn candidate(&self, program: Program, kubeconfig: &Path, namespace: &str, flags: &[&str]) -> Process {
+        let mut common = self.plane.housekeeping_flags();
+        common.extend([
+            "--leader-elect=true".to_owned(),
+            format!("--leader-elect-resource-namespace={namespace}"),
+        ]);
+        program.start(
+            kubeconfig,
+            &Vec::from_iter(common.iter().map(String::as_str).chain(flags.iter().copied())),
+        )
+    }
+
+    /// Returns when the garbage collector has deleted a new object of each resource, and so has loaded them all.
+    pub fn await_collector(&self, resources: &[Resource]) {
+        let (namespace, owner) = (self.plane.namespace("litter"), dangling(&RCS));
+        let create = |resource: &Resource| {
+            Request::create(resource.collection(&namespace), &owned(resource, "litter", &[&owner]))
+        };
+        self.api.send_all(resources.iter().map(create), || {});
+        resources.iter().for_each(|resource| {
+            wait_until("the collector", || self.api.find(resource, &namespace, "litter").is_none())
+        });
     }
 
     /// An empty namespace, and a watch on its pods.
@@ -63,12 +90,6 @@ impl Cluster {
             }
         }
     }
-}
-
-/// Starts a manager that stands for election on the Lease in `namespace`.
-pub fn candidate(program: Program, kubeconfig: &Path, namespace: &str, flags: &[&str]) -> Process {
-    let lease = format!("--leader-elect-resource-namespace={namespace}");
-    program.start(kubeconfig, &[flags, &["--leader-elect=true", &lease]].concat())
 }
 
 /// A bar on a terminal; elsewhere, one line.

@@ -1,7 +1,7 @@
 //! Holding 30,000 running pods.
 
 use kcm_client::Request;
-use kcm_e2e::objects::{PODS, RCS, ago, controlled_by, report_status, running_status};
+use kcm_e2e::objects::{PODS, RCS, SECRETS, ago, controlled_by, report_status, running_status};
 use kcm_e2e::proxy::{Protocol, Proxy};
 use kcm_e2e::{Program, wait_until};
 use serde_json::Value;
@@ -72,6 +72,7 @@ fn load(cluster: &Cluster, namespace: &str, program: Program) -> [f64; 2] {
     };
     cluster.api.send_all(cluster.api.list(&RCS, namespace).iter().map(touch), || {});
     cluster.await_status(namespace, CONTROLLERS, "availableReplicas", PODS_EACH);
+    cluster.await_collector(&[SECRETS]);
     [manager.peak_memory(), start.as_secs_f64()]
 }
 

@@ -3,8 +3,10 @@
 mod chart;
 mod churn;
 mod cluster;
+mod deletion;
 mod large_cluster;
 mod latency;
+mod other_kinds;
 mod report;
 mod takeover;
 mod workload;
@@ -44,6 +46,10 @@ enum Part {
     Churn,
     Defaults,
     Rounds,
+    Cascade,
+    Namespaces,
+    Payloads,
+    Custom,
 }
 
 impl Part {
@@ -56,6 +62,10 @@ impl Part {
             Self::Churn => churn::with_limit_lifted(&cluster, &mut report),
             Self::Defaults => churn::at_default_flags(&cluster, &mut report),
             Self::Rounds => churn::over_ten_rounds(&cluster, &mut report),
+            Self::Cascade => deletion::of_pods(&cluster, &mut report),
+            Self::Namespaces => deletion::of_namespaces(&cluster, &mut report),
+            Self::Payloads => other_kinds::with_large_payloads(&cluster, &mut report),
+            Self::Custom => other_kinds::with_custom_resources(&cluster, &mut report),
         }
         report
     }

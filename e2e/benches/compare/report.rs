@@ -127,6 +127,19 @@ impl Report {
         ]);
     }
 
+    /// `after`, with how much that is above `before`.
+    pub fn add_increase(&mut self, work: &str, before: Pair, after: Pair, limit: f64) {
+        let show = |before: f64, after: f64| format!("{} ({:+.1})", amount(after, "MiB"), after - before);
+        self.compared.push((work.to_owned(), after));
+        self.add_row([
+            work,
+            &show(before.upstream, after.upstream),
+            &show(before.kcm, after.kcm),
+            &format!("{:.2}×", after.upstream / after.kcm),
+            &format!("+{limit} MiB: {}", verdict(after.kcm - before.kcm < limit)),
+        ]);
+    }
+
     pub fn add_limit(&mut self, work: &str, unit: &str, value: f64, limit: f64) {
         self.add_row([
             work,

@@ -6,7 +6,7 @@ use kcm_e2e::objects::RCS;
 use kcm_e2e::{Process, Program, User, wait_until};
 use nix::sys::signal::Signal;
 
-use crate::cluster::{Cluster, candidate};
+use crate::cluster::Cluster;
 use crate::report::{Report, Target};
 use crate::workload;
 
@@ -17,7 +17,7 @@ const QUIET: Duration = Duration::from_millis(20);
 pub fn compare(cluster: &Cluster, report: &mut Report) {
     let [terminated, killed] = report.compare("Taking over 30,000 pods", |program| {
         let (kubeconfig, (lease, _)) = (cluster.plane.kubeconfig(User::Manager), cluster.witness());
-        let start = || candidate(program, &kubeconfig, &lease, Program::UNLIMITED);
+        let start = || cluster.candidate(program, &kubeconfig, &lease, Program::UNLIMITED);
         let mut leader = start();
         await_new_pod(cluster);
         [Signal::SIGTERM, Signal::SIGKILL].map(|signal| {

@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+pub const NODE: &str = "worker-pool-a-7f9c4";
+
 /// A ReplicationController of such pods. They are bound from the start and have no grace period, so that neither
 /// a scheduler nor a kubelet is part of what is timed.
 pub fn controller(name: &str, replicas: usize) -> Value {
@@ -15,7 +17,7 @@ pub fn controller(name: &str, replicas: usize) -> Value {
     let probe = |path| json!({"httpGet": {"path": path, "port": "http"}, "periodSeconds": 10});
     let from_field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     let spec = json!({
-        "nodeName": "worker-pool-a-7f9c4",
+        "nodeName": NODE,
         "terminationGracePeriodSeconds": 0,
         "securityContext": {"runAsNonRoot": true, "runAsUser": 1000},
         "volumes": [{"name": "config", "configMap": {"name": "storefront"}}, {"name": "tmp", "emptyDir": {}}],

@@ -115,6 +115,11 @@ impl Proxy {
         }));
     }
 
+    /// Passes replies on unchanged from now on.
+    pub fn stop_rewriting(&self) {
+        *self.state.edit.lock() = None;
+    }
+
     /// The watches on one resource, such as `pods`.
     pub fn watches(&self, plural: &str) -> Watches {
         self.state.watches.of(plural)

@@ -2,6 +2,8 @@
 //!
 //! Those in `parity` pass on kube-controller-manager too (`make parity`). Those in `kcm` cover where we differ.
 
+mod estate;
+mod https;
 mod kcm;
 mod parity;
 mod scene;

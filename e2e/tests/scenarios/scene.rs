@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 /// An empty ReplicationController whose status shows that the manager is at work.
 const SENTINEL: &str = "sentinel";
 
+pub const EMPTY_PLAN: &str = "Changes: 0. Retries: 0. Errors: 0.\n";
+
 pub struct Scene {
     pub manager: Option<Process>,
     pub proxy: Proxy,
@@ -114,11 +116,7 @@ impl Scene {
 
     /// The reason and message of the ReplicaFailure condition of `web`.
     pub fn failure(&self) -> Option<(Value, Value)> {
-        let web = self.rc("web");
-        let failure =
-            web["status"]["conditions"].as_array()?.iter().find(|c| c["type"] == "ReplicaFailure")?;
-        assert_eq!(failure["status"], "True");
-        Some((failure["reason"].clone(), failure["message"].clone()))
+        failure_of(&self.rc("web"))
     }
 
     pub fn pods(&self) -> Vec<Value> {
@@ -197,10 +195,19 @@ impl Scene {
     pub fn plan(&self, flags: &[&str]) -> (Option<i32>, String) {
         let proxy = Proxy::start(&self.plane, &self.namespace, Protocol::Http2);
         let config = self.plane.kubeconfig_for(User::Planner, proxy.url());
-        let plan = Program::plan(&self.plane.save_kubeconfig(&config), flags);
+        let plan = Program::plan(
+            &self.plane.save_kubeconfig(&config),
+            &[&["--controllers=replicationcontroller"], flags].concat(),
+        );
         assert!(proxy.seen(|seen| seen.method != "GET").is_empty());
         plan
     }
+}
+
+pub fn failure_of(rc: &Value) -> Option<(Value, Value)> {
+    let failure = rc["status"]["conditions"].as_array()?.iter().find(|c| c["type"] == "ReplicaFailure")?;
+    assert_eq!(failure["status"], "True");
+    Some((failure["reason"].clone(), failure["message"].clone()))
 }
 
 impl Drop for Scene {
@@ -209,7 +216,7 @@ impl Drop for Scene {
         if Program::under_test() == Program::Upstream && self.can_settle && !std::thread::panicking() {
             self.proxy.stop_intercepting();
             ["pods", "replicationcontrollers"].iter().for_each(|plural| self.proxy.watches(plural).release());
-            wait_eq(|| self.plan(&[]), (Some(0), "Changes: 0. Retries: 0. Errors: 0.\n".to_owned()));
+            wait_eq(|| self.plan(&[]), (Some(0), EMPTY_PLAN.to_owned()));
         }
         if let Some(manager) = self.manager.as_ref().filter(|_| std::thread::panicking()) {
             println!("The manager's log:\n{}", manager.log());

@@ -9,7 +9,7 @@ mod document;
 pub use document::{Document, View};
 use kcm_client::{Accept, DecodeError, Encoded, Resource};
 
-use crate::{Meta, wire};
+use crate::{Labels, Meta, wire};
 
 /// A type that an informer can hold.
 pub trait Cached: Sized + Send + Sync + 'static {
@@ -43,5 +43,20 @@ impl Cached for Meta {
 
     fn meta(&self) -> &Meta {
         self
+    }
+}
+
+/// The form of the kinds that are only followed for their owners and their number.
+pub(crate) struct Unlabelled(Meta);
+
+impl Cached for Unlabelled {
+    const ACCEPT: Accept = Accept::Metadata;
+
+    fn decode(object: &Encoded) -> Result<Self, DecodeError> {
+        Ok(Self(Meta { labels: Labels::default(), ..Meta::decode(object)? }))
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.0
     }
 }

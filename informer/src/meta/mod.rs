@@ -106,6 +106,11 @@ impl Meta {
         self.controller().is_some_and(|controller| *controller.uid == *owner.uid)
     }
 
+    /// Whether `finalizer` is among the object's.
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers.iter().any(|own| own == finalizer)
+    }
+
     /// Whether the object has a deletion timestamp.
     pub fn is_terminating(&self) -> bool {
         self.deletion.is_some()

@@ -1,5 +1,6 @@
 //! The compact view of a Pod. It holds what controllers read and nothing else.
 
+mod resources;
 mod wire;
 
 use compact_str::CompactString;
@@ -7,6 +8,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use kcm_client::{Accept, DecodeError, Encoded, Resource};
 use kcm_informer::{Cached, Meta, Typed};
+
+use crate::ResourceList;
 
 /// `status.phase`
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,12 +48,38 @@ pub struct Pod {
     pub sidecar_restarts: i32,
     /// `status.reason`, if the pod failed because its kubelet would not run it.
     pub rejection: Option<Box<str>>,
+    /// Whether it failed because its kubelet evicted it.
+    pub is_evicted: bool,
+    /// What quota goes by.
+    pub footprint: Footprint,
+}
+
+/// What a pod takes, and which quota scopes it falls in.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// The requests of the pod as a whole, with init containers, overhead and resizes under way.
+    pub requests: ResourceList,
+    /// Its limits, reckoned likewise.
+    pub limits: ResourceList,
+    /// `spec.priorityClassName`
+    pub priority_class: CompactString,
+    /// Whether `status.qosClass` is BestEffort.
+    pub is_best_effort: bool,
+    /// Whether `spec.activeDeadlineSeconds` is set.
+    pub has_deadline: bool,
+    /// Whether a term of its pod affinity or anti-affinity names or selects namespaces.
+    pub has_cross_namespace_affinity: bool,
 }
 
 impl Pod {
     /// Whether the pod counts as a replica: not finished and not being deleted.
     pub fn is_active(&self) -> bool {
-        !self.meta.is_terminating() && !matches!(self.phase, Phase::Succeeded | Phase::Failed)
+        !self.meta.is_terminating() && !self.has_finished()
+    }
+
+    /// Whether the pod has succeeded or failed, which is final.
+    pub fn has_finished(&self) -> bool {
+        matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }
 }
 
@@ -58,7 +87,7 @@ impl Cached for Pod {
     const ACCEPT: Accept = Accept::Protobuf;
 
     fn decode(object: &Encoded) -> Result<Self, DecodeError> {
-        object.protobuf::<wire::Pod>().map(Self::from)
+        object.protobuf::<wire::Pod>()?.try_into()
     }
 
     fn meta(&self) -> &Meta {

@@ -1,10 +1,12 @@
 //! The protobuf fields of a Pod that the view is made from. The decoder skips all others.
 
 use bytes::Bytes;
+use kcm_client::DecodeError;
 use kcm_informer::wire::{ObjectMeta, Time, text};
 use prost::Message;
 
-use super::Phase;
+use super::resources::{Amount, Requirements, Side};
+use super::{Footprint, Phase};
 
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// How a kubelet starts `status.message` when it refuses a pod.
@@ -21,23 +23,67 @@ pub(super) struct Pod {
 }
 
 #[derive(Message)]
-struct Spec {
+pub(super) struct Spec {
+    #[prost(message, repeated, tag = "2")]
+    pub containers: Vec<Container>,
+    #[prost(int64, optional, tag = "5")]
+    active_deadline_seconds: Option<i64>,
     #[prost(bytes = "bytes", tag = "10")]
     node_name: Bytes,
+    #[prost(message, required, tag = "18")]
+    affinity: Affinity,
     #[prost(message, repeated, tag = "20")]
-    init_containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    #[prost(bytes = "bytes", tag = "24")]
+    priority_class_name: Bytes,
+    #[prost(message, repeated, tag = "32")]
+    pub overhead: Vec<Amount>,
+    #[prost(message, required, tag = "40")]
+    pub resources: Requirements,
 }
 
 #[derive(Message)]
-struct Container {
+pub(super) struct Container {
     #[prost(bytes = "bytes", tag = "1")]
-    name: Bytes,
+    pub name: Bytes,
+    #[prost(message, required, tag = "8")]
+    pub resources: Requirements,
     #[prost(bytes = "bytes", tag = "24")]
     restart_policy: Bytes,
 }
 
 #[derive(Message)]
-struct Status {
+struct Affinity {
+    #[prost(message, required, tag = "2")]
+    pod_affinity: PodAffinity,
+    #[prost(message, required, tag = "3")]
+    pod_anti_affinity: PodAffinity,
+}
+
+#[derive(Message)]
+struct PodAffinity {
+    #[prost(message, repeated, tag = "1")]
+    required: Vec<AffinityTerm>,
+    #[prost(message, repeated, tag = "2")]
+    preferred: Vec<WeightedAffinityTerm>,
+}
+
+#[derive(Message)]
+struct WeightedAffinityTerm {
+    #[prost(message, required, tag = "2")]
+    term: AffinityTerm,
+}
+
+#[derive(Message)]
+struct AffinityTerm {
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    namespaces: Vec<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "4")]
+    namespace_selector: Option<Bytes>,
+}
+
+#[derive(Message)]
+pub(super) struct Status {
     #[prost(bytes = "bytes", tag = "1")]
     phase: Bytes,
     #[prost(message, repeated, tag = "2")]
@@ -47,9 +93,11 @@ struct Status {
     #[prost(bytes = "bytes", tag = "4")]
     reason: Bytes,
     #[prost(message, repeated, tag = "8")]
-    container_statuses: Vec<ContainerStatus>,
+    pub container_statuses: Vec<ContainerStatus>,
+    #[prost(bytes = "bytes", tag = "9")]
+    qos_class: Bytes,
     #[prost(message, repeated, tag = "10")]
-    init_container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
 }
 
 #[derive(Message)]
@@ -60,18 +108,45 @@ struct Condition {
     status: Bytes,
     #[prost(message, required, tag = "4")]
     last_transition_time: Time,
+    #[prost(bytes = "bytes", tag = "5")]
+    reason: Bytes,
 }
 
 #[derive(Message)]
-struct ContainerStatus {
+pub(super) struct ContainerStatus {
     #[prost(bytes = "bytes", tag = "1")]
-    name: Bytes,
+    pub name: Bytes,
     #[prost(int32, tag = "5")]
     restart_count: i32,
+    #[prost(message, repeated, tag = "10")]
+    pub allocated_resources: Vec<Amount>,
+    #[prost(message, optional, tag = "11")]
+    pub resources: Option<Requirements>,
 }
 
-impl From<Pod> for super::Pod {
-    fn from(Pod { metadata, spec, status }: Pod) -> Self {
+impl Container {
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+}
+
+impl Status {
+    pub fn is_resize_infeasible(&self) -> bool {
+        self.conditions.iter().any(|c| c.r#type == "PodResizePending" && c.reason == "Infeasible")
+    }
+}
+
+impl PodAffinity {
+    fn crosses_namespaces(&self) -> bool {
+        let mut terms = self.required.iter().chain(self.preferred.iter().map(|weighted| &weighted.term));
+        terms.any(|term| !term.namespaces.is_empty() || term.namespace_selector.is_some())
+    }
+}
+
+impl TryFrom<Pod> for super::Pod {
+    type Error = DecodeError;
+
+    fn try_from(Pod { metadata, spec, status }: Pod) -> Result<Self, DecodeError> {
         let phase = match &*status.phase {
             b"Unknown" => Phase::Unknown,
             b"Running" => Phase::Running,
@@ -81,10 +156,21 @@ impl From<Pod> for super::Pod {
         };
         let ready = status.conditions.iter().find(|c| c.r#type == "Ready").filter(|c| c.status == "True");
         let is_sidecar = |status: &&ContainerStatus| {
-            spec.init_containers.iter().any(|c| c.name == status.name && c.restart_policy == "Always")
+            spec.init_containers.iter().any(|c| c.name == status.name && c.is_sidecar())
         };
         let never_ran = status.message.starts_with(REJECTED) || status.container_statuses.is_empty();
-        Self {
+        let footprint = Footprint {
+            requests: Side::Requests.total(&spec, &status)?,
+            limits: Side::Limits.total(&spec, &status)?,
+            priority_class: text(&spec.priority_class_name),
+            is_best_effort: status.qos_class == "BestEffort",
+            has_deadline: spec.active_deadline_seconds.is_some_and(|seconds| seconds >= 0),
+            has_cross_namespace_affinity: spec.affinity.pod_affinity.crosses_namespaces()
+                || spec.affinity.pod_anti_affinity.crosses_namespaces(),
+        };
+        Ok(Self {
+            footprint,
+            is_evicted: phase == Phase::Failed && status.reason == "Evicted",
             node_name: text(&spec.node_name),
             phase,
             ready: ready.is_some(),
@@ -94,7 +180,7 @@ impl From<Pod> for super::Pod {
             sidecar_restarts: most_restarts(status.init_container_statuses.iter().filter(is_sidecar)),
             rejection: (phase == Phase::Failed && never_ran).then(|| text(&status.reason).as_str().into()),
             meta: metadata.into(),
-        }
+        })
     }
 }
 

@@ -218,17 +218,18 @@ fn kcm_runs_some_controllers_beside_upstream_under_a_lease_of_its_own() {
 
 #[test]
 fn the_lease_is_not_released_while_a_create_may_still_land() {
-    let scene = Scene::prepare();
-    let mut leader = Candidate::leader(&scene, Program::Kcm, ENDLESS);
-    let webhook = Action::LandLate(Gate::shut());
-    leader
-        .proxy
-        .intercept(move |seen| if seen.is("POST", "pods") { webhook.clone() } else { Action::Forward });
-    scene.create_web(1);
-    wait_until("a failure", || scene.failure().is_some());
-    leader.process.signal(Signal::SIGTERM);
-    assert!(leader.process.wait().success());
-    assert_ne!(lease(&scene)["spec"]["holderIdentity"], "");
+    for unknown in [Action::LandLate(Gate::shut()), Action::refuse(201, "", "a Status in place of the pod")] {
+        let scene = Scene::prepare();
+        let mut leader = Candidate::leader(&scene, Program::Kcm, ENDLESS);
+        leader
+            .proxy
+            .intercept(move |seen| if seen.is("POST", "pods") { unknown.clone() } else { Action::Forward });
+        scene.create_web(1);
+        wait_until("a failure", || scene.failure().is_some());
+        leader.process.signal(Signal::SIGTERM);
+        assert!(leader.process.wait().success());
+        assert_ne!(lease(&scene)["spec"]["holderIdentity"], "");
+    }
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! The HTTPS port, under kubeadm's flags.
 
+use std::collections::BTreeSet;
+use std::io::Read;
 use std::net::TcpStream;
-use std::process::Command;
 use std::time::Duration;
 
 use kcm_client::Request;
@@ -10,6 +11,7 @@ use kcm_e2e::proxy::Action;
 use kcm_e2e::{Authority, Program, User, free_port, wait_eq, wait_for, wait_until, wait_within};
 use serde_json::{Value, json};
 
+use crate::https;
 use crate::scene::Scene;
 
 struct Served {
@@ -20,6 +22,10 @@ struct Served {
 impl Served {
     /// `@` in a flag stands for the control plane's folder.
     fn start(scene: Scene, more: &[&str]) -> Self {
+        Self::by(Program::Kcm, scene, more)
+    }
+
+    fn by(program: Program, scene: Scene, more: &[&str]) -> Self {
         let (mut served, kubeconfig) = (Self { port: free_port(), scene }, "KUBECONFIG");
         let Self { scene, port } = &mut served;
         let flags = [
@@ -31,7 +37,7 @@ impl Served {
             "--cluster-name=kubernetes",
             "--cluster-signing-cert-file=@/ca.crt",
             "--cluster-signing-key-file=@/ca.key",
-            "--controllers=*,bootstrapsigner,tokencleaner",
+            "--controllers=bootstrapsigner,tokencleaner",
             "--leader-elect=true",
             "--requestheader-client-ca-file=@/ca.crt",
             "--root-ca-file=@/ca.crt",
@@ -43,24 +49,14 @@ impl Served {
             |flag: &&str| flag.replace('@', &folder).replace(kubeconfig, &direct.display().to_string());
         let flags: Vec<_> = flags.iter().chain(more).map(fill).collect();
         scene.manager = Some(
-            Program::Kcm
-                .start(scene.proxy.kubeconfig(), &flags.iter().map(String::as_str).collect::<Vec<_>>()),
+            program.start(scene.proxy.kubeconfig(), &flags.iter().map(String::as_str).collect::<Vec<_>>()),
         );
         wait_eq(|| served.get("/healthz", &["-k"]), (200, "ok".to_owned()));
         served
     }
 
-    /// The status code, which is 0 without an answer, and the body.
     fn get(&self, path: &str, options: &[&str]) -> (u16, String) {
-        let mut curl = Command::new("curl");
-        curl.current_dir(self.scene.plane.folder())
-            .args(["-qs", "--noproxy", "*", "-w", "%{http_code}"])
-            .args(options);
-        let output =
-            curl.arg(format!("https://127.0.0.1:{}{path}", self.port)).output().expect("cannot run curl");
-        let printed = String::from_utf8_lossy(&output.stdout);
-        let (body, code) = printed.split_at(printed.len() - 3);
-        (code.parse().unwrap_or_default(), body.to_owned())
+        https::get(self.scene.plane.folder(), self.port, path, options)
     }
 
     fn as_admin(&self, path: &str) -> (u16, String) {
@@ -109,7 +105,8 @@ fn only_callers_that_the_cluster_allows_get_metrics() {
 
 #[test]
 fn metrics_and_explanations_follow_the_work() {
-    let mut served = Served::start(Scene::prepare(), &["--disabled-metrics=process_threads"]);
+    let mut served =
+        Served::start(Scene::prepare(), &["--disabled-metrics=process_threads", "--controllers=deployment"]);
     wait_until("a warning", || served.scene.manager().log().contains("deployment-controller"));
     let scene = &served.scene;
     scene.create_web(2);
@@ -149,6 +146,54 @@ fn metrics_and_explanations_follow_the_work() {
     let lag = |line: &str| line.strip_prefix(r#"kcm_cache_lag_seconds{resource="pods"} "#)?.parse().ok();
     wait_until("a lag", || metrics().lines().find_map(lag) >= Some(1.0));
     assert_eq!(served.as_admin("/debug/explain?name=absent").0, 404);
+}
+
+/// Each series of the families that dashboards share, with only the values of `le` kept, and of `name` for one queue.
+fn shared_series(metrics: &str) -> BTreeSet<String> {
+    let shared = ["workqueue_", "rest_client_", "leader_election_", "process_"];
+    let shape = |line: &str| {
+        let series = line.rsplit_once(' ').unwrap_or_default().0;
+        let parts = series.split(['{', ',', '}']).map(|part| match part.split_once('=') {
+            Some((label, _)) if label != "le" && !part.contains("replicationmanager") => label,
+            _ => part,
+        });
+        parts.collect::<Vec<_>>().join(" ")
+    };
+    metrics.lines().filter(|line| shared.iter().any(|prefix| line.starts_with(prefix))).map(shape).collect()
+}
+
+#[test]
+fn shared_metrics_have_upstreams_names_labels_and_buckets() {
+    let [theirs, ours] = [Program::Upstream, Program::Kcm].map(|program| {
+        let served = Served::by(program, Scene::prepare(), &["--client-ca-file=@/ca.crt"]);
+        served.scene.intercept_pods("POST", |number| match number {
+            0 => Action::refuse(429, "TooManyRequests", "later"),
+            _ => Action::Forward,
+        });
+        served.scene.create_web(1);
+        served.scene.settles_at(1, 1);
+        shared_series(&served.as_admin("/metrics").1)
+    });
+    let absent = [
+        "rest_client_exec_plugin_",
+        "rest_client_transport_",
+        "process_network_",
+        "process_virtual_memory_max",
+    ];
+    let missing: Vec<_> = theirs
+        .difference(&ours)
+        .filter(|series| !absent.iter().any(|prefix| series.starts_with(prefix)))
+        .collect();
+    assert!(missing.is_empty() && theirs.len() > 100, "{missing:#?}");
+    assert!(ours.contains("rest_client_request_retries_total code host verb "));
+}
+
+#[test]
+fn a_caller_that_says_nothing_is_dropped() {
+    let served = Served::start(Scene::prepare(), &[]);
+    let mut silent = TcpStream::connect(("127.0.0.1", served.port)).unwrap();
+    silent.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    assert_eq!(silent.read(&mut [0]).unwrap(), 0);
 }
 
 #[test]

@@ -1,12 +1,17 @@
 //! Behaviour that is our own.
 
+mod accounts_and_quota;
 mod backoff;
 mod election;
 mod endpoints;
 mod flags;
 mod freshness;
+mod garbage;
+mod garbage_storm;
+mod kinds;
 mod overlap;
 mod pacing;
 mod plan;
 mod process;
+mod stale_caches;
 mod unknown_data;

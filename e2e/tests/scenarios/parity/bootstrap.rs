@@ -36,17 +36,6 @@ fn usable_tokens_sign_cluster_info_and_expired_ones_are_deleted() {
     let data = json!({"kubeconfig": "hello", "other": "kept", "jws-kubeconfig-legacy": "stale"});
     api.create(&CONFIG_MAPS, "kube-public", &json!({"metadata": {"name": "cluster-info"}, "data": data}));
 
-    for namespace in ["kube-system", "kube-public"] {
-        plane.kubectl(&[
-            "-n",
-            namespace,
-            "create",
-            "rolebinding",
-            "plan",
-            "--clusterrole=kcm-plan-bootstrap",
-            "--user=planner",
-        ]);
-    }
     let plan = || Program::plan(&plane.kubeconfig(User::Planner), &[CONTROLLERS]);
     wait_eq(
         || plan().1.lines().last().map(str::to_owned),

@@ -1,11 +1,11 @@
 //! Creating and deleting pods.
 
-use kcm_e2e::objects::{self, NAMESPACES, ago, controlled_by, name, running_status};
+use kcm_e2e::objects::{self, NAMESPACES, RCS, ago, controlled_by, name, running_status};
 use kcm_e2e::proxy::{Action, Seen};
 use kcm_e2e::{Conduct, Kubelet, Program, wait_eq, wait_for, wait_until};
 use serde_json::{Value, json};
 
-use crate::scene::Scene;
+use crate::scene::{Scene, failure_of};
 
 /// Groups answered requests into runs that were in flight together.
 fn batch_sizes(requests: &[Seen]) -> Vec<usize> {
@@ -93,8 +93,13 @@ fn a_refused_batch_is_the_last_and_is_reported() {
         if n < 5 { Action::Forward } else { Action::refuse(403, "Forbidden", "over quota") }
     });
     scene.proxy.watches("pods").hold();
+    // Watched, since upstream may clear the condition at once while it waits to see its pods.
+    let mut states = scene.api.watch(&RCS, &scene.namespace);
     scene.create_web(20);
-    wait_eq(|| scene.failure(), Some((json!("FailedCreate"), json!("over quota"))));
+    assert_eq!(
+        states.find_map(|(_, rc)| failure_of(&rc)),
+        Some((json!("FailedCreate"), json!("over quota")))
+    );
     let warnings = || {
         scene
             .events("FailedCreate")
@@ -201,8 +206,12 @@ fn a_failed_delete_is_reported_and_a_missing_pod_is_not() {
         1 => Action::refuse(500, "InternalError", "broken"),
         _ => retry.clone(),
     });
+    let mut states = scene.api.watch(&RCS, &scene.namespace);
     scene.scale(1);
-    wait_eq(|| scene.failure(), Some((json!("FailedDelete"), json!("unable to delete pods: broken"))));
+    assert_eq!(
+        states.find_map(|(_, rc)| failure_of(&rc)),
+        Some((json!("FailedDelete"), json!("unable to delete pods: broken")))
+    );
     let warnings =
         || scene.events("FailedDelete").iter().map(|e| json!([e["message"], e["count"]])).collect::<Value>();
     wait_eq(warnings, json!([["Error deleting: broken", 1]]));

@@ -1,57 +1,18 @@
-//! The table of controllers, and choosing from it.
+//! Choosing controllers with `--controllers`.
+
+mod table;
 
 use anyhow::{Result, bail};
-use kcm_client::Client;
-use kcm_cluster::bootstrap;
-use kcm_informer::Factory;
-use kcm_runtime::AnyController;
-use kcm_workloads::replication::{self, BURST_REPLICAS, ReplicationManager};
+use table::TABLE;
+pub use table::{Entry, Parts};
 
 use crate::flags::Flags;
-
-pub struct Entry {
-    /// The canonical name for `--controllers`, then any older one.
-    pub names: &'static [&'static str],
-    on_by_default: bool,
-    /// The name of its service account, and its name in the user agent.
-    pub component: &'static str,
-    pub workers: fn(&Flags) -> u16,
-    pub build: fn(&Factory, &Client) -> Result<Box<dyn AnyController>>,
-}
-
-const TABLE: &[Entry] = &[
-    Entry {
-        names: &["bootstrap-signer-controller", "bootstrapsigner"],
-        on_by_default: false,
-        component: bootstrap::signer::COMPONENT,
-        workers: |_| 1,
-        build: bootstrap::signer::controller,
-    },
-    Entry {
-        names: &["replicationcontroller-controller", "replicationcontroller"],
-        on_by_default: true,
-        component: replication::COMPONENT,
-        workers: |flags| flags.concurrent_rc_syncs,
-        build: |factory, client| {
-            Ok(ReplicationManager::new(&factory.informer()?, &factory.informer()?, client, BURST_REPLICAS)
-                .into())
-        },
-    },
-    Entry {
-        names: &["token-cleaner-controller", "tokencleaner"],
-        on_by_default: false,
-        component: bootstrap::cleaner::COMPONENT,
-        workers: |_| 1,
-        build: bootstrap::cleaner::controller,
-    },
-];
 
 /// Upstream's controllers that run by default and that we lack.
 const MISSING: &[&[&str]] = &[
     &["certificatesigningrequest-approving-controller", "csrapproving"],
     &["certificatesigningrequest-cleaner-controller", "csrcleaner"],
     &["certificatesigningrequest-signing-controller", "csrsigning"],
-    &["clusterrole-aggregation-controller", "clusterrole-aggregation"],
     &["cronjob-controller", "cronjob"],
     &["daemonset-controller", "daemonset"],
     &["deployment-controller", "deployment"],
@@ -60,11 +21,8 @@ const MISSING: &[&[&str]] = &[
     &["endpointslice-controller", "endpointslice"],
     &["endpointslice-mirroring-controller", "endpointslicemirroring"],
     &["ephemeral-volume-controller", "ephemeral-volume"],
-    &["garbage-collector-controller", "garbagecollector"],
     &["horizontal-pod-autoscaler-controller", "horizontalpodautoscaling"],
     &["job-controller", "job"],
-    &["legacy-serviceaccount-token-cleaner-controller", "legacy-service-account-token-cleaner"],
-    &["namespace-controller", "namespace"],
     &["node-ipam-controller", "nodeipam"],
     &["node-lifecycle-controller", "nodelifecycle"],
     &["persistentvolume-attach-detach-controller", "attachdetach"],
@@ -72,14 +30,9 @@ const MISSING: &[&[&str]] = &[
     &["persistentvolume-expander-controller", "persistentvolume-expander"],
     &["persistentvolume-protection-controller", "pv-protection"],
     &["persistentvolumeclaim-protection-controller", "pvc-protection"],
-    &["pod-garbage-collector-controller", "podgc"],
     &["replicaset-controller", "replicaset"],
     &["resourceclaim-controller", "resource-claim-controller"],
-    &["resourcequota-controller", "resourcequota"],
-    &["root-ca-certificate-publisher-controller", "root-ca-cert-publisher"],
     &["service-cidr-controller"],
-    &["serviceaccount-controller", "serviceaccount"],
-    &["serviceaccount-token-controller", "serviceaccount-token"],
     &["statefulset-controller", "statefulset"],
     &["taint-eviction-controller"],
     &["ttl-after-finished-controller", "ttl-after-finished"],
@@ -107,7 +60,7 @@ const CLOUD: &[&[&str]] = &[
 
 /// What `--controllers` asks for.
 pub struct Selection {
-    pub entries: Vec<&'static Entry>,
+    entries: Vec<&'static Entry>,
     pub missing: Vec<&'static str>,
 }
 
@@ -134,7 +87,16 @@ pub fn select(list: &[String]) -> Result<Selection> {
 }
 
 impl Selection {
-    pub fn warn_of_missing(&self) {
+    /// The chosen controllers that no other flag keeps from running.
+    pub fn runnable(&self, flags: &Flags) -> impl Iterator<Item = &'static Entry> {
+        self.entries.iter().copied().filter(|entry| (entry.obstacle)(flags).is_none())
+    }
+
+    pub fn warn_of_missing(&self, flags: &Flags) {
+        for (entry, reason) in self.entries.iter().filter_map(|entry| Some((entry, (entry.obstacle)(flags)?)))
+        {
+            tracing::info!(controller = entry.names[0], reason, "not started");
+        }
         if !self.missing.is_empty() {
             tracing::warn!(
                 controllers = self.missing.join(","),
@@ -151,11 +113,11 @@ mod tests {
     #[test]
     fn names_and_the_star_choose_controllers() {
         for (list, expected) in [
-            ("*", Some((1, 38))),
-            ("*,bootstrapsigner,tokencleaner", Some((3, 38))),
-            ("replicationcontroller,route,podgc", Some((1, 1))),
+            ("*", Some((10, 29))),
+            ("*,bootstrapsigner,tokencleaner", Some((12, 29))),
+            ("replicationcontroller,route,job", Some((1, 1))),
             ("replicationcontroller-controller,-replicationcontroller", Some((1, 0))),
-            ("*,-replicationcontroller-controller,-job,selinux-warning-controller", Some((0, 38))),
+            ("*,-replicationcontroller-controller,-job,selinux-warning-controller", Some((9, 29))),
             ("*,typo", None),
         ] {
             let items: Vec<_> = list.split(',').map(str::to_owned).collect();

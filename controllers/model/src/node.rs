@@ -1,0 +1,82 @@
+//! The compact view of a Node.
+
+use bytes::Bytes;
+use compact_str::CompactString;
+use k8s_openapi::api::core::v1;
+use kcm_client::{Accept, DecodeError, Encoded, Resource};
+use kcm_informer::wire::{ObjectMeta, text};
+use kcm_informer::{Cached, Meta, Typed};
+use prost::Message;
+
+/// A cached Node. Never send one back: patch.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    /// `metadata`
+    pub meta: Meta,
+    /// Whether the Ready condition is True.
+    pub ready: bool,
+    /// The keys in `spec.taints`.
+    pub taint_keys: Box<[CompactString]>,
+}
+
+#[derive(Message)]
+struct Wire {
+    #[prost(message, required, tag = "1")]
+    metadata: ObjectMeta,
+    #[prost(message, required, tag = "2")]
+    spec: Spec,
+    #[prost(message, required, tag = "3")]
+    status: Status,
+}
+
+#[derive(Message)]
+struct Spec {
+    #[prost(message, repeated, tag = "5")]
+    taints: Vec<Taint>,
+}
+
+#[derive(Message)]
+struct Taint {
+    #[prost(bytes = "bytes", tag = "1")]
+    key: Bytes,
+}
+
+#[derive(Message)]
+struct Status {
+    #[prost(message, repeated, tag = "4")]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Message)]
+struct Condition {
+    #[prost(bytes = "bytes", tag = "1")]
+    r#type: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    status: Bytes,
+}
+
+impl Cached for Node {
+    const ACCEPT: Accept = Accept::Protobuf;
+
+    fn decode(object: &Encoded) -> Result<Self, DecodeError> {
+        let Wire { metadata, spec, status } = object.protobuf()?;
+        Ok(Self {
+            meta: metadata.into(),
+            ready: status.conditions.iter().find(|c| c.r#type == "Ready").is_some_and(|c| c.status == "True"),
+            taint_keys: spec.taints.iter().map(|taint| text(&taint.key)).collect(),
+        })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    /// An unreadable node still exists.
+    fn stand_in(meta: Meta, previous: Option<&Self>) -> Option<Self> {
+        Some(Self { meta, ..previous.cloned().unwrap_or_default() })
+    }
+}
+
+impl Typed for Node {
+    const RESOURCE: Resource = Resource::of::<v1::Node>();
+}

@@ -1,0 +1,100 @@
+//! PersistentVolumeClaims.
+
+use compact_str::CompactString;
+use k8s_openapi::api::core::v1;
+use kcm_client::Resource;
+use kcm_informer::{Document, View};
+use serde::Deserialize;
+
+use crate::Quantity;
+
+/// A cached PersistentVolumeClaim.
+pub type PersistentVolumeClaim = Document<PersistentVolumeClaimView>;
+
+impl View for PersistentVolumeClaimView {
+    const RESOURCE: Resource = Resource::of::<v1::PersistentVolumeClaim>();
+}
+
+/// The parsed part of a [`PersistentVolumeClaim`].
+#[derive(PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+pub struct PersistentVolumeClaimView {
+    /// Its storage class, or empty.
+    pub class: CompactString,
+    /// `spec.resources.requests.storage`
+    pub requested: Quantity,
+    /// `status.allocatedResources.storage`, which an expansion can leave above the request.
+    pub allocated: Quantity,
+    /// The VolumeAttributesClasses that it asks for, has, or is moving to.
+    pub attribute_classes: Vec<CompactString>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "volume.beta.kubernetes.io/storage-class")]
+    class: Option<CompactString>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    storage_class_name: CompactString,
+    volume_attributes_class_name: CompactString,
+    resources: Resources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    requests: Storage,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Storage {
+    storage: Quantity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    allocated_resources: Storage,
+    current_volume_attributes_class_name: CompactString,
+    modify_volume_status: Modification,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Modification {
+    target_volume_attributes_class_name: CompactString,
+}
+
+impl From<Wire> for PersistentVolumeClaimView {
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let attribute_classes = [
+            spec.volume_attributes_class_name,
+            status.current_volume_attributes_class_name,
+            status.modify_volume_status.target_volume_attributes_class_name,
+        ];
+        Self {
+            class: metadata.annotations.class.unwrap_or(spec.storage_class_name),
+            requested: spec.resources.requests.storage,
+            allocated: status.allocated_resources.storage,
+            attribute_classes: attribute_classes.into_iter().filter(|name| !name.is_empty()).collect(),
+        }
+    }
+}

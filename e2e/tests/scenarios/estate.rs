@@ -1,0 +1,229 @@
+//! The setting for controllers that see the whole cluster: a control plane, and one manager that runs them all.
+
+use std::sync::{Arc, Weak};
+
+use kcm_client::{Request, Resource};
+use kcm_e2e::objects::{self, CONFIG_MAPS, DEFINITIONS, NAMESPACES, NODES, name};
+use kcm_e2e::proxy::{Protocol, Proxy};
+use kcm_e2e::{Api, ControlPlane, Process, Program, User, free_port, wait_eq, wait_until};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::https;
+use crate::scene::EMPTY_PLAN;
+
+pub const HOLD: &str = "example.com/hold";
+
+pub struct Estate {
+    /// With the flags that it was started with.
+    manager: Mutex<Option<(Process, Vec<String>)>>,
+    port: u16,
+    pub proxy: Proxy,
+    pub api: Api,
+    pub plane: ControlPlane,
+}
+
+/// One namespace of an estate.
+pub struct Plot {
+    pub estate: Arc<Estate>,
+    pub name: String,
+}
+
+impl Estate {
+    /// An estate of its own, for a scenario that upsets the whole cluster. No manager runs yet.
+    pub fn prepare() -> Arc<Self> {
+        Self::on(ControlPlane::start())
+    }
+
+    pub fn on(plane: ControlPlane) -> Arc<Self> {
+        let (api, proxy) = (plane.admin(), Proxy::start(&plane, "", Protocol::Http2));
+        api.create(&NODES, "", &json!({"metadata": {"name": "stand-in"}}));
+        Arc::new(Self { manager: Mutex::default(), port: free_port(), proxy, api, plane })
+    }
+
+    pub fn start() -> Arc<Self> {
+        let estate = Self::prepare();
+        estate.start_manager(&[]);
+        estate
+    }
+
+    /// An estate that lives for as long as some scenario uses it.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: Mutex<Weak<Estate>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock();
+        let estate = shared.upgrade().unwrap_or_else(Self::start);
+        *shared = Arc::downgrade(&estate);
+        estate
+    }
+
+    /// Kills the manager, if one is running, and starts another.
+    pub fn start_manager(&self, more: &[&str]) {
+        self.stop_manager();
+        let port = format!("--secure-port={}", self.port);
+        let serving = [&port, "--bind-address=127.0.0.1", "--authorization-always-allow-paths=/*"];
+        let mut flags = self.plane.housekeeping_flags();
+        flags.extend([Program::UNLIMITED, &serving, more].concat().into_iter().map(str::to_owned));
+        let process = Program::under_test()
+            .start(self.proxy.kubeconfig(), &Vec::from_iter(flags.iter().map(String::as_str)));
+        *self.manager.lock() = Some((process, flags));
+    }
+
+    pub fn stop_manager(&self) {
+        self.manager.lock().take();
+    }
+
+    pub fn log(&self) -> String {
+        self.manager.lock().as_ref().map(|(process, _)| process.log()).unwrap_or_default()
+    }
+
+    /// What the manager's port answers.
+    pub fn fetch(&self, path: &str) -> (u16, String) {
+        https::get(self.plane.folder(), self.port, path, &["-k"])
+    }
+
+    pub fn wait_for_metric(&self, start: &str) {
+        wait_until(start, || self.fetch("/metrics").1.lines().any(|line| line.starts_with(start)));
+    }
+
+    pub fn plan(&self, flags: &[&str]) -> (Option<i32>, String) {
+        let housekeeping = self.plane.housekeeping_flags();
+        let flags = Vec::from_iter(housekeeping.iter().map(String::as_str).chain(flags.iter().copied()));
+        Program::plan(&self.plane.kubeconfig(User::Planner), &flags)
+    }
+
+    pub fn plot(self: &Arc<Self>) -> Plot {
+        Plot { estate: self.clone(), name: self.plane.namespace("plot") }
+    }
+
+    /// Gives a custom resource a preferred version to which its objects are converted by a dead webhook, or without one.
+    pub fn set_conversion(&self, resource: &Resource, is_dead: bool) {
+        let first = objects::definition(resource)["spec"]["versions"][0].take();
+        let second = json!({"name": "v2", "served": true, "storage": false, "schema": first["schema"]});
+        let webhook =
+            json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1/"}});
+        let conversion = json!({"strategy": if is_dead { "Webhook" } else { "None" }, "webhook": is_dead.then_some(webhook)});
+        self.api.patch(
+            &DEFINITIONS,
+            "",
+            &resource.to_string(),
+            json!({"spec": {"versions": [first, second], "conversion": conversion}}),
+        );
+    }
+
+    /// Registers `<group>/v1` as an aggregated API that is served on this port of this machine.
+    pub fn aggregate(&self, group: &str, port: u16) {
+        let (service, resource) =
+            (format!("port-{port}"), Resource::new("apiregistration.k8s.io/v1", "APIService", "apiservices"));
+        self.plane.kubectl(&["create", "service", "externalname", &service, "--external-name=localhost"]);
+        let spec = json!({
+            "group": group,
+            "version": "v1",
+            "groupPriorityMinimum": 100,
+            "versionPriority": 1,
+            "insecureSkipTLSVerify": true,
+            "service": {"namespace": "default", "name": service, "port": port},
+        });
+        self.api.create(&resource, "", &json!({"metadata": {"name": format!("v1.{group}")}, "spec": spec}));
+    }
+}
+
+impl Drop for Estate {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            return;
+        }
+        // The standing check: whatever upstream has settled, we would leave alone.
+        if let Some((_, flags)) =
+            self.manager.lock().as_ref().filter(|_| Program::under_test() == Program::Upstream)
+        {
+            let flags = Vec::from_iter(flags.iter().map(String::as_str));
+            wait_eq(|| self.plan(&flags), (Some(0), EMPTY_PLAN.to_owned()));
+        }
+    }
+}
+
+impl Plot {
+    /// Runs kubectl in this namespace. `line` is split at spaces.
+    #[track_caller]
+    pub fn kubectl(&self, line: &str) -> String {
+        self.estate.plane.kubectl(&Vec::from_iter(["-n", &self.name].into_iter().chain(line.split(' '))))
+    }
+
+    #[track_caller]
+    pub fn create(&self, resource: &Resource, object: &Value) -> Value {
+        self.estate.api.create(resource, &self.name, object)
+    }
+
+    /// Creates an object with these owners, and returns a blocking reference to it.
+    #[track_caller]
+    pub fn add(&self, resource: &Resource, name: &str, owners: &[&Value]) -> Value {
+        objects::reference(resource, &self.create(resource, &objects::owned(resource, name, owners)))
+    }
+
+    pub fn find(&self, resource: &Resource, name: &str) -> Option<Value> {
+        self.estate.api.find(resource, &self.name, name)
+    }
+
+    /// One field of an object's metadata; null if either is missing.
+    pub fn metadata(&self, resource: &Resource, name: &str, field: &str) -> Value {
+        self.find(resource, name).unwrap_or_default()["metadata"][field].take()
+    }
+
+    #[track_caller]
+    pub fn patch(&self, resource: &Resource, name: &str, patch: Value) -> Value {
+        self.estate.api.patch(resource, &self.name, name, patch)
+    }
+
+    #[track_caller]
+    pub fn set_metadata(&self, resource: &Resource, name: &str, field: &str, value: Value) {
+        self.patch(resource, name, json!({"metadata": {field: value}}));
+    }
+
+    /// The names of the objects of a resource, sorted, less the ConfigMap that every namespace has.
+    pub fn names(&self, resource: &Resource) -> Vec<String> {
+        let objects = self.estate.api.list(resource, &self.name);
+        objects.iter().map(name).filter(|&name| name != "kube-root-ca.crt").map(str::to_owned).collect()
+    }
+
+    /// Returns when the garbage collector has dealt with ConfigMaps made from now on, and so has seen all earlier ones.
+    pub fn collect_garbage(&self) {
+        for _ in 0..2 {
+            self.add(&CONFIG_MAPS, "litter", &[&objects::dangling(&CONFIG_MAPS)]);
+            wait_eq(|| self.find(&CONFIG_MAPS, "litter"), None);
+        }
+    }
+
+    pub fn start_deletion(&self) {
+        self.estate.api.send(Request::delete_with(NAMESPACES.object("", &self.name), &json!({})));
+    }
+
+    pub fn exists(&self) -> bool {
+        self.estate.api.find(&NAMESPACES, "", &self.name).is_some()
+    }
+
+    /// The namespace's conditions, each as `type status reason: message`.
+    pub fn conditions(&self) -> Vec<String> {
+        let namespace = self.estate.api.get(&NAMESPACES, "", &self.name);
+        let show = |condition: &Value| {
+            let [r#type, status, reason, message] = ["type", "status", "reason", "message"]
+                .map(|field| condition[field].as_str().unwrap_or_default());
+            format!("{type} {status} {reason}: {message}")
+        };
+        namespace["status"]["conditions"].as_array().into_iter().flatten().map(show).collect()
+    }
+
+    /// Waits for a condition whose text has all of `parts`.
+    #[track_caller]
+    pub fn wait_for_condition(&self, parts: &[&str]) {
+        let has_all = |condition: &String| parts.iter().all(|part| condition.contains(part));
+        wait_eq(|| Some(self.conditions()).filter(|all| !all.iter().any(has_all)), None);
+    }
+}
+
+impl Drop for Plot {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("The manager's log:\n{}", self.estate.log());
+        }
+    }
+}

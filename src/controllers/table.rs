@@ -1,0 +1,170 @@
+//! The controllers that we have, and how each is built.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kcm_client::{Client, Config};
+use kcm_cluster::accounts::{default_account, legacy_tokens, root_ca, tokens};
+use kcm_cluster::bootstrap::{cleaner, signer};
+use kcm_cluster::{aggregation, garbage, namespace, pod_garbage, quota};
+use kcm_informer::Factory;
+use kcm_runtime::AnyController;
+use kcm_workloads::replication::{self, BURST_REPLICAS, ReplicationManager};
+
+use crate::flags::Flags;
+
+/// For controllers that have no flag for it.
+const FEW_WORKERS: u16 = 5;
+
+/// What a controller is built from.
+pub struct Parts<'a> {
+    pub flags: &'a Flags,
+    pub config: &'a Config,
+    pub factory: &'a Factory,
+    pub client: &'a Client,
+}
+
+type Build = fn(&Parts<'_>) -> Result<Box<dyn AnyController>>;
+
+pub struct Entry {
+    /// The canonical name for `--controllers`, then any older one.
+    pub names: &'static [&'static str],
+    pub on_by_default: bool,
+    /// The name of its service account, and its name in the user agent.
+    pub component: &'static str,
+    /// Whether it acts as the manager itself, whatever the flags say.
+    pub is_privileged: bool,
+    /// Its multiples of `--kube-api-qps` and `--kube-api-burst`.
+    pub rate: (u32, u32),
+    /// Why other flags keep it from running, if they do.
+    pub obstacle: fn(&Flags) -> Option<&'static str>,
+    pub workers: fn(&Flags) -> u16,
+    pub build: Build,
+}
+
+impl Entry {
+    const fn new(names: &'static [&'static str], component: &'static str, build: Build) -> Self {
+        Self {
+            names,
+            on_by_default: true,
+            component,
+            is_privileged: false,
+            rate: (1, 1),
+            obstacle: |_| None,
+            workers: |_| 1,
+            build,
+        }
+    }
+}
+
+pub(super) const TABLE: &[Entry] = &[
+    Entry {
+        on_by_default: false,
+        ..Entry::new(&["bootstrap-signer-controller", "bootstrapsigner"], signer::COMPONENT, |parts| {
+            signer::controller(parts.factory, parts.client)
+        })
+    },
+    Entry {
+        workers: |_| FEW_WORKERS,
+        ..Entry::new(
+            &["clusterrole-aggregation-controller", "clusterrole-aggregation"],
+            aggregation::COMPONENT,
+            |parts| aggregation::controller(parts.factory, parts.client),
+        )
+    },
+    Entry {
+        workers: |flags| flags.tuning.concurrent_gc_syncs,
+        rate: (2, 1),
+        obstacle: |flags| {
+            (!flags.tuning.enable_garbage_collector).then_some("--enable-garbage-collector is false")
+        },
+        ..Entry::new(&["garbage-collector-controller", "garbagecollector"], garbage::COMPONENT, |parts| {
+            garbage::controller(parts.factory, parts.client)
+        })
+    },
+    Entry::new(
+        &["legacy-serviceaccount-token-cleaner-controller", "legacy-service-account-token-cleaner"],
+        legacy_tokens::COMPONENT,
+        |parts| {
+            let period = parts.flags.tuning.legacy_service_account_token_clean_up_period;
+            legacy_tokens::controller(parts.factory, parts.client, period)
+        },
+    ),
+    Entry {
+        workers: |flags| flags.tuning.concurrent_namespace_syncs,
+        rate: (20, 100),
+        ..Entry::new(&["namespace-controller", "namespace"], namespace::COMPONENT, |parts| {
+            let period = unless_zero(parts.flags.tuning.namespace_sync_period);
+            namespace::controller(parts.factory, parts.client, period)
+        })
+    },
+    Entry::new(&["pod-garbage-collector-controller", "podgc"], pod_garbage::COMPONENT, |parts| {
+        let most = parts.flags.tuning.terminated_pod_gc_threshold.try_into().ok().filter(|&most| most > 0);
+        pod_garbage::controller(parts.factory, parts.client, most)
+    }),
+    Entry {
+        workers: |flags| flags.tuning.concurrent_rc_syncs,
+        ..Entry::new(
+            &["replicationcontroller-controller", "replicationcontroller"],
+            replication::COMPONENT,
+            |parts| {
+                let (pods, controllers) = (parts.factory.informer()?, parts.factory.informer()?);
+                Ok(ReplicationManager::new(&pods, &controllers, parts.client, BURST_REPLICAS).into())
+            },
+        )
+    },
+    Entry {
+        workers: |flags| flags.tuning.concurrent_resource_quota_syncs,
+        ..Entry::new(&["resourcequota-controller", "resourcequota"], quota::COMPONENT, |parts| {
+            let period = unless_zero(parts.flags.tuning.resource_quota_sync_period);
+            quota::controller(parts.factory, parts.client, period)
+        })
+    },
+    Entry {
+        workers: |_| FEW_WORKERS,
+        ..Entry::new(
+            &["root-ca-certificate-publisher-controller", "root-ca-cert-publisher"],
+            root_ca::COMPONENT,
+            |parts| {
+                root_ca::controller(
+                    parts.factory,
+                    parts.client,
+                    parts.flags.tuning.root_authority(parts.config)?,
+                )
+            },
+        )
+    },
+    Entry {
+        workers: |_| FEW_WORKERS,
+        ..Entry::new(&["serviceaccount-controller", "serviceaccount"], default_account::COMPONENT, |parts| {
+            default_account::controller(parts.factory, parts.client)
+        })
+    },
+    Entry {
+        workers: |flags| flags.tuning.concurrent_serviceaccount_token_syncs,
+        is_privileged: true,
+        obstacle: |flags| {
+            let has_key = !flags.tuning.service_account_private_key_file.is_empty();
+            (!has_key).then_some("--service-account-private-key-file is not given")
+        },
+        ..Entry::new(
+            &["serviceaccount-token-controller", "serviceaccount-token"],
+            tokens::COMPONENT,
+            |parts| {
+                let tuning = &parts.flags.tuning;
+                let signer = tuning.token_signer()?.context("no key")?;
+                tokens::controller(parts.factory, parts.client, signer, tuning.root_authority(parts.config)?)
+            },
+        )
+    },
+    Entry {
+        on_by_default: false,
+        ..Entry::new(&["token-cleaner-controller", "tokencleaner"], cleaner::COMPONENT, |parts| {
+            cleaner::controller(parts.factory, parts.client)
+        })
+    },
+];
+
+fn unless_zero(period: Duration) -> Option<Duration> {
+    (!period.is_zero()).then_some(period)
+}
