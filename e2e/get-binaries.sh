@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
-# Prints a folder that holds etcd, kube-apiserver, kube-controller-manager and kubectl.
+# Prints a folder that holds etcd, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl and helm.
 # Usage: get-binaries.sh FOLDER   (where to put them if they have to be fetched)
 set -euo pipefail
 
 kubernetes_version=1.34.3
 etcd_version=3.5.16
+helm_version=3.19.0
 kubernetes_url=${KCM_KUBERNETES_URL:-https://dl.k8s.io/release}
 etcd_url=${KCM_ETCD_URL:-https://github.com/etcd-io/etcd/releases/download}
+helm_url=${KCM_HELM_URL:-https://get.helm.sh}
 
 fail() {
   echo "get-binaries: $*" >&2
@@ -27,7 +29,7 @@ from_releases() {
     *) fail "no kube-apiserver is released for $(uname -sm); set KUBEBUILDER_ASSETS" ;;
   esac
   mkdir -p "$target/bin"
-  for name in kube-apiserver kube-controller-manager kubectl; do
+  for name in kube-apiserver kube-controller-manager kube-scheduler kubectl; do
     url=$kubernetes_url/v$kubernetes_version/bin/linux/$arch/$name
     sum=$(curl -fsSL --retry 3 "$url.sha256") || fail "cannot download $url.sha256"
     download "$url" "$target/bin/$name" "$sum"
@@ -38,7 +40,11 @@ from_releases() {
   sum=$(curl -fsSL --retry 3 "$url/SHA256SUMS") || fail "cannot download $url/SHA256SUMS"
   download "$url/$etcd.tar.gz" "$target/etcd.tar.gz" "$(awk -v name="$etcd.tar.gz" '$2 == name { print $1 }' <<<"$sum")"
   tar -xzf "$target/etcd.tar.gz" -C "$target/bin" --no-same-owner --strip-components 1 "$etcd/etcd"
-  rm "$target/etcd.tar.gz"
+  url=$helm_url/helm-v$helm_version-linux-$arch.tar.gz
+  sum=$(curl -fsSL --retry 3 "$url.sha256sum") || fail "cannot download $url.sha256sum"
+  download "$url" "$target/helm.tar.gz" "${sum%% *}"
+  tar -xzf "$target/helm.tar.gz" -C "$target/bin" --no-same-owner --strip-components 1 "linux-$arch/helm"
+  rm "$target"/*.tar.gz
 }
 
 if [ -n "${KUBEBUILDER_ASSETS:-}" ]; then
@@ -50,11 +56,12 @@ if [ -n "${KUBEBUILDER_ASSETS:-}" ]; then
 fi
 
 target=$(realpath -m "${1:?usage: get-binaries.sh FOLDER}")/kubernetes-$kubernetes_version
-if [ ! -e "$target/complete" ]; then
-  echo "Fetching Kubernetes $kubernetes_version and etcd into $target" >&2
+if [ ! -e "$target/complete" ] || [ ! -e "$target/bin/helm" ]; then
+  echo "Fetching Kubernetes $kubernetes_version, etcd and Helm into $target" >&2
   rm -rf "$target"
   if conda=$(command -v micromamba || command -v conda); then
-    "$conda" create -y -q -p "$target" --override-channels -c conda-forge "kubernetes=$kubernetes_version" etcd >&2
+    "$conda" create -y -q -p "$target" --override-channels -c conda-forge "kubernetes=$kubernetes_version" etcd \
+      "kubernetes-helm=${helm_version%%.*}" >&2
   else
     from_releases
   fi

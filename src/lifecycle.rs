@@ -52,10 +52,10 @@ async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
     let factory = Arc::new(
         Factory::new(client.for_component("shared-informers")?)?.with_min_resync(flags.min_resync_period),
     );
-    let controllers: Vec<_> = selection
-        .runnable(flags)
-        .map(|entry| build(entry, flags, &config, &factory, &writer))
-        .collect::<Result<_>>()?;
+    let mut controllers = Vec::new();
+    for entry in selection.runnable(flags) {
+        controllers.extend(build(entry, flags, &config, &factory, &writer)?);
+    }
 
     // The port comes first, so that probes are answered while we wait for the API server.
     let monitors = controllers.iter().map(|built| built.controller.monitor()).collect();
@@ -127,18 +127,16 @@ fn build(
     config: &Config,
     factory: &Factory,
     manager: &Client,
-) -> Result<Built> {
+) -> Result<Vec<Built>> {
     let client = if flags.use_service_account_credentials && !entry.is_privileged {
         manager.for_service_account(ACCOUNT_NAMESPACE, entry.component)?
     } else {
         manager.for_component(entry.component)?
     };
     let client = client.with_rate_times(entry.rate.0, entry.rate.1);
-    Ok(Built {
-        name: entry.component,
-        workers: (entry.workers)(flags).into(),
-        controller: (entry.build)(&Parts { flags, config, factory, client: &client })?,
-    })
+    let built =
+        |controller| Built { name: entry.component, workers: (entry.workers)(flags).into(), controller };
+    Ok(entry.build(&Parts { flags, config, factory, client: &client })?.into_iter().map(built).collect())
 }
 
 /// Runs each controller on a thread of its own until `stop`, then waits for them to end.

@@ -32,14 +32,13 @@ pub fn run(flags: &Flags, output: Format) -> Result<ExitCode> {
         .behind(Fence::default());
     let factory = Factory::new(client.clone())?;
     let parts = Parts { flags, config: &config, factory: &factory, client: &client };
-    let built: Vec<_> =
-        selection.runnable(flags).map(|entry| (entry.build)(&parts)).collect::<Result<_>>()?;
+    let built: Vec<_> = selection.runnable(flags).map(|entry| entry.build(&parts)).collect::<Result<_>>()?;
     let stop = Stop::new();
     factory.start(&stop);
     let mut plan = Plan { errors: wait_for_caches(&factory)?, ..Plan::default() };
     selection.warn_of_missing(flags);
 
-    built.into_iter().for_each(|controller| plan.extend(controller.plan()));
+    built.into_iter().flatten().for_each(|controller| plan.extend(controller.plan()));
     let incomplete = factory.reports().into_iter().filter(|cache| cache.unreadable > 0);
     plan.errors
         .extend(incomplete.map(|cache| format!("{}: {} cannot be decoded", cache.name, cache.unreadable)));

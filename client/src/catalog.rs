@@ -23,6 +23,8 @@ pub struct ApiResource {
     pub namespaced: bool,
     /// Whether the server ranks this version first among those that have the resource.
     pub preferred: bool,
+    /// Whether it has a scale subresource.
+    pub is_scalable: bool,
     verbs: Arc<[String]>,
 }
 
@@ -79,6 +81,13 @@ struct Entry {
     response_kind: Option<ResponseKind>,
     scope: String,
     verbs: Option<Vec<String>>,
+    subresources: Option<Vec<Subresource>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Subresource {
+    subresource: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -155,7 +164,9 @@ impl Catalog {
                         plural: entry.resource.into(),
                     };
                     let (name, namespaced) = (resource.to_string().into(), entry.scope == "Namespaced");
-                    self.add(ApiResource { resource, name, namespaced, preferred, verbs });
+                    let is_scalable =
+                        entry.subresources.iter().flatten().any(|sub| sub.subresource == "scale");
+                    self.add(ApiResource { resource, name, namespaced, preferred, is_scalable, verbs });
                 }
             }
         }

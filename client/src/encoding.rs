@@ -79,6 +79,24 @@ impl From<&serde_json::Value> for Encoded {
     }
 }
 
+/// The bytes that Go writes for `value`: compact, with sorted keys, and with what HTML and JavaScript trip over escaped.
+///
+/// The server stores some fields as they were sent, and upstream compares those byte by byte.
+pub fn go_json(value: &serde_json::Value) -> String {
+    const ESCAPES: [(char, &str); 5] = [
+        ('<', r"\u003c"),
+        ('>', r"\u003e"),
+        ('&', r"\u0026"),
+        ('\u{2028}', r"\u2028"),
+        ('\u{2029}', r"\u2029"),
+    ];
+    // `Value` always serializes; `to_string` is several times faster than `Display`.
+    let text = serde_json::to_string(value).unwrap_or_default();
+    ESCAPES
+        .into_iter()
+        .fold(text, |text, (raw, escaped)| if text.contains(raw) { text.replace(raw, escaped) } else { text })
+}
+
 /// Shows no content, which could be a Secret's.
 impl std::fmt::Debug for Encoded {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

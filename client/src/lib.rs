@@ -28,7 +28,7 @@ pub mod tls;
 pub use catalog::{ApiResource, Catalog};
 pub use client::Client;
 pub use config::{Config, ConfigError};
-pub use encoding::{Encoded, Format};
+pub use encoding::{Encoded, Format, go_json};
 pub use error::{DecodeError, Error};
 pub use fence::Fence;
 pub use framing::{EventType, ListMeta, MAX_OBJECT_BYTES, WatchEvent};

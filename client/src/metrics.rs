@@ -13,12 +13,14 @@ const SIZE_BUCKETS: [u32; 11] =
     [64, 256, 512, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20];
 
 static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let options = Opts::new("rest_client_requests_total", "Requests to the API server, by outcome.");
-    registered(IntCounterVec::new(options, &["code", "host", "method"]))
+    counters(
+        "rest_client_requests_total",
+        "Requests to the API server, by outcome.",
+        &["code", "host", "method"],
+    )
 });
 static RETRIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let options = Opts::new("rest_client_request_retries_total", "Repeated requests, by outcome.");
-    registered(IntCounterVec::new(options, &["code", "host", "verb"]))
+    counters("rest_client_request_retries_total", "Repeated requests, by outcome.", &["code", "host", "verb"])
 });
 static LATENCIES: LazyLock<[HistogramVec; 2]> = LazyLock::new(|| {
     [
@@ -40,6 +42,17 @@ pub fn registered<M: Collector + Clone + 'static>(metric: prometheus::Result<M>)
     let metric = metric.expect("a metric's definition is invalid");
     prometheus::register(Box::new(metric.clone())).expect("a metric is defined twice");
     metric
+}
+
+/// Registers a family of counters.
+pub fn counters(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
+    registered(IntCounterVec::new(Opts::new(name, help), labels))
+}
+
+/// Registers a family of histograms with `count` buckets, whose bounds double from `first`.
+pub fn histograms(name: &str, help: &str, labels: &[&str], first: f64, count: usize) -> HistogramVec {
+    let buckets = std::iter::successors(Some(first), |bound| Some(bound * 2.0)).take(count).collect();
+    registered(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels))
 }
 
 fn by_verb(name: &str, help: &str, buckets: Vec<f64>) -> HistogramVec {

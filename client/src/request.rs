@@ -5,7 +5,7 @@ use reqwest::Method;
 use reqwest::header::HeaderValue;
 use serde_json::{Value, json};
 
-use crate::Path;
+use crate::{Path, go_json};
 
 /// The form in which a reply is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,9 +142,7 @@ impl Request {
     }
 
     fn write(method: Method, path: Path, content_type: &'static str, body: &Value) -> Self {
-        // `Value` always serializes; `to_vec` is several times faster than `Display`.
-        let body = serde_json::to_vec(body).unwrap_or_default();
-        Self { method, body: Some((content_type, body.into())), ..Self::get(path) }
+        Self { method, body: Some((content_type, go_json(body).into())), ..Self::get(path) }
     }
 }
 

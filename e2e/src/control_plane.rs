@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use kcm_client::Request;
+use kcm_client::{Request, Resource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -191,18 +191,46 @@ impl ControlPlane {
     /// Runs kubectl as the administrator, in the control plane's folder.
     #[track_caller]
     pub fn kubectl(&self, arguments: &[&str]) -> String {
-        let mut command = Command::new(binary("kubectl"));
+        self.run("kubectl", arguments)
+    }
+
+    /// Likewise for any program that reads a kubeconfig.
+    #[track_caller]
+    pub fn run(&self, program: &str, arguments: &[&str]) -> String {
+        let mut command = Command::new(binary(program));
         command
             .current_dir(self.folder())
             .env("KUBECONFIG", self.kubeconfig(User::Admin))
+            .env("HOME", self.folder())
             .env("KUBECACHEDIR", "cache");
-        let output = command.args(arguments).output().expect("cannot run kubectl");
+        let output = command.args(arguments).output().expect("cannot run the program");
         assert!(
             output.status.success(),
-            "kubectl {arguments:?}: {}",
+            "{program} {arguments:?}: {}",
             String::from_utf8_lossy(&output.stderr)
         );
         String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// Registers a `group/version` as an aggregated API that is served on this port of this machine.
+    pub fn aggregate(&self, api_version: &str, port: u16) {
+        let (group, version) = api_version.split_once('/').expect("no group");
+        let service = group.replace('.', "-");
+        self.kubectl(&["create", "service", "externalname", &service, "--external-name=localhost"]);
+        let spec = json!({
+            "group": group,
+            "version": version,
+            "groupPriorityMinimum": 100,
+            "versionPriority": 1,
+            "insecureSkipTLSVerify": true,
+            "service": {"namespace": "default", "name": service, "port": port},
+        });
+        let resource = Resource::new("apiregistration.k8s.io/v1", "APIService", "apiservices");
+        self.admin().create(
+            &resource,
+            "",
+            &json!({"metadata": {"name": format!("{version}.{group}")}, "spec": spec}),
+        );
     }
 
     /// Kills the API server and leaves etcd running.

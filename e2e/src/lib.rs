@@ -4,22 +4,28 @@
 
 mod api;
 mod control_plane;
+mod fleet;
 mod kubelet;
 mod manager;
+mod metrics_server;
 pub mod objects;
 mod peer;
 mod pki;
 mod process;
 pub mod proxy;
+mod stand_in;
 mod wait;
+pub mod workloads;
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
 pub use api::{Api, Watch};
 pub use control_plane::{ControlPlane, User, free_port};
-pub use kubelet::{Conduct, Kubelet};
+pub use fleet::Fleet;
+pub use kubelet::{Conduct, Kubelet, LINGER};
 pub use manager::Program;
+pub use metrics_server::MetricsServer;
 pub use peer::{Call, Peer};
 pub use pki::Authority;
 pub use process::Process;

@@ -22,6 +22,8 @@ pub const SECRETS: Resource = Resource::of::<core::Secret>();
 pub const SERVICE_ACCOUNTS: Resource = Resource::of::<core::ServiceAccount>();
 /// Nodes.
 pub const NODES: Resource = Resource::of::<core::Node>();
+/// PersistentVolumeClaims.
+pub const CLAIMS: Resource = Resource::of::<core::PersistentVolumeClaim>();
 /// ResourceQuotas.
 pub const QUOTAS: Resource = Resource::of::<core::ResourceQuota>();
 /// CustomResourceDefinitions.
@@ -150,5 +152,18 @@ pub fn running_status(spec: &Value, since: &str) -> Value {
         "hostIPs": [{"ip": host_ip}],
         "podIP": pod_ip,
         "podIPs": [{"ip": pod_ip}],
+    })
+}
+
+/// The status of a pod whose containers have all just ended with this code.
+pub fn ended_status(spec: &Value, exit_code: i32) -> Value {
+    let container = |container: &Value| {
+        let state = json!({"terminated": {"exitCode": exit_code, "finishedAt": ago(0)}});
+        json!({"name": container["name"], "image": container["image"], "imageID": "", "ready": false, "restartCount": 0, "state": state})
+    };
+    json!({
+        "phase": if exit_code == 0 { "Succeeded" } else { "Failed" },
+        "conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": ago(0)}],
+        "containerStatuses": spec["containers"].as_array().into_iter().flatten().map(container).collect::<Value>(),
     })
 }

@@ -24,7 +24,13 @@ fn release(folder: &Path) -> HashMap<String, Vec<u8>> {
         (format!("{etcd}.tar.gz"), shell(folder, "cat *.tar.gz")),
         ("SHA256SUMS".to_owned(), shell(folder, "echo '0000  other.zip'; sha256sum *.tar.gz")),
     ]);
-    for name in ["kube-apiserver", "kube-controller-manager", "kubectl"] {
+    let helm = format!("helm-v3.19.0-linux-{arch}.tar.gz");
+    let archive = shell(
+        folder,
+        &format!("mkdir linux-{arch} && echo helm >linux-{arch}/helm && tar -cz linux-{arch} | tee helm.tgz"),
+    );
+    files.extend([(format!("{helm}.sha256sum"), shell(folder, "sha256sum helm.tgz")), (helm, archive)]);
+    for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"] {
         files.insert(name.to_owned(), format!("{name}\n").into_bytes());
         files.insert(
             format!("{name}.sha256"),
@@ -47,6 +53,7 @@ fn run(folder: &Path, files: &HashMap<String, Vec<u8>>, assets: &str) -> (bool, 
     command
         .env("KUBEBUILDER_ASSETS", assets)
         .env("KCM_KUBERNETES_URL", peer.url())
+        .env("KCM_HELM_URL", peer.url())
         .env("KCM_ETCD_URL", peer.url());
     let mut script = Process::start(&mut command);
     let status = wait_for("the script to end", || {
@@ -67,7 +74,8 @@ fn releases_are_downloaded_once() {
     for files in [release(folder.path()), HashMap::new()] {
         let (success, log) = run(folder.path(), &files, "");
         assert!(success, "{log}");
-        for name in ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"] {
+        for name in ["etcd", "helm", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"]
+        {
             assert_eq!(
                 fs::read_to_string(Path::new(log.lines().last().unwrap()).join(name)).unwrap().trim(),
                 name

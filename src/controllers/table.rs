@@ -10,6 +10,9 @@ use kcm_cluster::{aggregation, garbage, namespace, pod_garbage, quota};
 use kcm_informer::Factory;
 use kcm_runtime::AnyController;
 use kcm_workloads::replication::{self, BURST_REPLICAS, ReplicationManager};
+use kcm_workloads::{
+    autoscaler, cron_job, daemon_set, deployment, disruption, finished_jobs, job, replica_set, stateful_set,
+};
 
 use crate::flags::Flags;
 
@@ -39,7 +42,9 @@ pub struct Entry {
     /// Why other flags keep it from running, if they do.
     pub obstacle: fn(&Flags) -> Option<&'static str>,
     pub workers: fn(&Flags) -> u16,
-    pub build: Build,
+    build: Build,
+    /// A second queue that it runs, under the same account.
+    companion: Option<Build>,
 }
 
 impl Entry {
@@ -53,7 +58,12 @@ impl Entry {
             obstacle: |_| None,
             workers: |_| 1,
             build,
+            companion: None,
         }
+    }
+
+    pub fn build(&self, parts: &Parts<'_>) -> Result<Vec<Box<dyn AnyController>>> {
+        [self.build].into_iter().chain(self.companion).map(|build| build(parts)).collect()
     }
 }
 
@@ -73,6 +83,31 @@ pub(super) const TABLE: &[Entry] = &[
         )
     },
     Entry {
+        workers: |flags| flags.tuning.workloads.concurrent_cron_job_syncs,
+        ..Entry::new(&["cronjob-controller", "cronjob"], cron_job::COMPONENT, |parts| {
+            cron_job::controller(parts.factory, parts.client)
+        })
+    },
+    Entry {
+        workers: |flags| flags.tuning.workloads.concurrent_daemonset_syncs,
+        ..Entry::new(&["daemonset-controller", "daemonset"], daemon_set::COMPONENT, |parts| {
+            daemon_set::controller(parts.factory, parts.client)
+        })
+    },
+    Entry {
+        workers: |flags| flags.tuning.workloads.concurrent_deployment_syncs,
+        ..Entry::new(&["deployment-controller", "deployment"], deployment::COMPONENT, |parts| {
+            deployment::controller(parts.factory, parts.client)
+        })
+    },
+    Entry {
+        workers: |_| FEW_WORKERS,
+        companion: Some(|parts| disruption::stale_conditions_controller(parts.factory, parts.client)),
+        ..Entry::new(&["disruption-controller", "disruption"], disruption::COMPONENT, |parts| {
+            disruption::controller(parts.factory, parts.client)
+        })
+    },
+    Entry {
         workers: |flags| flags.tuning.concurrent_gc_syncs,
         rate: (2, 1),
         obstacle: |flags| {
@@ -80,6 +115,27 @@ pub(super) const TABLE: &[Entry] = &[
         },
         ..Entry::new(&["garbage-collector-controller", "garbagecollector"], garbage::COMPONENT, |parts| {
             garbage::controller(parts.factory, parts.client)
+        })
+    },
+    Entry {
+        workers: |flags| flags.tuning.workloads.concurrent_horizontal_pod_autoscaler_syncs,
+        ..Entry::new(
+            &["horizontal-pod-autoscaler-controller", "horizontalpodautoscaling"],
+            autoscaler::COMPONENT,
+            |parts| {
+                autoscaler::controller(
+                    parts.factory,
+                    parts.client,
+                    parts.flags.tuning.workloads.autoscaling(),
+                )
+            },
+        )
+    },
+    Entry {
+        workers: |flags| flags.tuning.workloads.concurrent_job_syncs,
+        companion: Some(|parts| job::orphans_controller(parts.factory, parts.client)),
+        ..Entry::new(&["job-controller", "job"], job::COMPONENT, |parts| {
+            job::controller(parts.factory, parts.client)
         })
     },
     Entry::new(
@@ -102,6 +158,12 @@ pub(super) const TABLE: &[Entry] = &[
         let most = parts.flags.tuning.terminated_pod_gc_threshold.try_into().ok().filter(|&most| most > 0);
         pod_garbage::controller(parts.factory, parts.client, most)
     }),
+    Entry {
+        workers: |flags| flags.tuning.workloads.concurrent_replicaset_syncs,
+        ..Entry::new(&["replicaset-controller", "replicaset"], replica_set::COMPONENT, |parts| {
+            replica_set::controller(parts.factory, parts.client)
+        })
+    },
     Entry {
         workers: |flags| flags.tuning.concurrent_rc_syncs,
         ..Entry::new(
@@ -158,10 +220,24 @@ pub(super) const TABLE: &[Entry] = &[
         )
     },
     Entry {
+        workers: |flags| flags.tuning.workloads.concurrent_statefulset_syncs,
+        ..Entry::new(&["statefulset-controller", "statefulset"], stateful_set::COMPONENT, |parts| {
+            stateful_set::controller(parts.factory, parts.client)
+        })
+    },
+    Entry {
         on_by_default: false,
         ..Entry::new(&["token-cleaner-controller", "tokencleaner"], cleaner::COMPONENT, |parts| {
             cleaner::controller(parts.factory, parts.client)
         })
+    },
+    Entry {
+        workers: |flags| flags.tuning.workloads.concurrent_ttl_after_finished_syncs,
+        ..Entry::new(
+            &["ttl-after-finished-controller", "ttl-after-finished"],
+            finished_jobs::COMPONENT,
+            |parts| finished_jobs::controller(parts.factory, parts.client),
+        )
     },
 ];
 

@@ -6,6 +6,7 @@ mod go_values;
 mod inert;
 mod serving;
 mod tuning;
+mod workloads;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -17,7 +18,7 @@ use clap::{
     Arg, ArgAction, Command, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
 };
 use election::ElectionFlags;
-use go_values::{boolean, duration};
+use go_values::{above_zero, boolean, duration};
 use kcm_client::{Config, Pacing};
 pub use serving::{ServingFlags, TlsVersion};
 use tuning::TuningFlags;

@@ -7,10 +7,14 @@ use clap::{Args, value_parser};
 use kcm_client::{Config, tls};
 use kcm_cluster::accounts::Signer;
 
-use super::{BOOL, boolean, duration, path};
+use super::workloads::WorkloadFlags;
+use super::{BOOL, above_zero, boolean, duration, path};
 
 #[derive(Debug, Args)]
 pub struct TuningFlags {
+    #[command(flatten)]
+    pub workloads: WorkloadFlags,
+
     /// ReplicationControllers that may be synced at once
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
     pub concurrent_rc_syncs: u16,
@@ -93,10 +97,6 @@ fn without_private_keys(pem: &str) -> String {
         !is_inside && !is_boundary
     };
     pem.split_inclusive('\n').filter(is_public).collect()
-}
-
-fn above_zero(text: &str) -> Result<Duration, &'static str> {
-    duration(text).and_then(|period| if period.is_zero() { Err("must be above zero") } else { Ok(period) })
 }
 
 #[cfg(test)]

@@ -133,7 +133,8 @@ fn configuration(flags: &Flags, election: Option<&Settings>) -> Value {
         Pacing::Adaptive => json!({}),
         Pacing::Rate { interval, burst } => json!({"QPS": 1.0 / interval.as_secs_f64(), "Burst": burst}),
     };
-    let tuning = &flags.tuning;
+    let (tuning, workloads) = (&flags.tuning, &flags.tuning.workloads);
+    let autoscaling = workloads.autoscaling();
     json!({"kubecontrollermanager.config.k8s.io": {
         "Generic": {
             "Controllers": flags.controllers,
@@ -143,6 +144,21 @@ fn configuration(flags: &Flags, election: Option<&Settings>) -> Value {
         },
         "KubeCloudShared": {"UseServiceAccountCredentials": flags.use_service_account_credentials},
         "ReplicationController": {"ConcurrentRCSyncs": tuning.concurrent_rc_syncs},
+        "ReplicaSetController": {"ConcurrentRSSyncs": workloads.concurrent_replicaset_syncs},
+        "DeploymentController": {"ConcurrentDeploymentSyncs": workloads.concurrent_deployment_syncs},
+        "StatefulSetController": {"ConcurrentStatefulSetSyncs": workloads.concurrent_statefulset_syncs},
+        "DaemonSetController": {"ConcurrentDaemonSetSyncs": workloads.concurrent_daemonset_syncs},
+        "JobController": {"ConcurrentJobSyncs": workloads.concurrent_job_syncs},
+        "CronJobController": {"ConcurrentCronJobSyncs": workloads.concurrent_cron_job_syncs},
+        "TTLAfterFinishedController": {"ConcurrentTTLSyncs": workloads.concurrent_ttl_after_finished_syncs},
+        "HPAController": {
+            "ConcurrentHorizontalPodAutoscalerSyncs": workloads.concurrent_horizontal_pod_autoscaler_syncs,
+            "HorizontalPodAutoscalerSyncPeriod": format!("{:?}", autoscaling.sync_period),
+            "HorizontalPodAutoscalerDownscaleStabilizationWindow": format!("{:?}", autoscaling.downscale_stabilization),
+            "HorizontalPodAutoscalerTolerance": autoscaling.tolerance,
+            "HorizontalPodAutoscalerCPUInitializationPeriod": format!("{:?}", autoscaling.cpu_initialization_period),
+            "HorizontalPodAutoscalerInitialReadinessDelay": format!("{:?}", autoscaling.initial_readiness_delay),
+        },
         "GarbageCollectorController": {
             "EnableGarbageCollector": tuning.enable_garbage_collector,
             "ConcurrentGCSyncs": tuning.concurrent_gc_syncs,

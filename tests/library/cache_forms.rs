@@ -4,7 +4,7 @@ use kcm_client::{Encoded, Request, Stop};
 use kcm_e2e::objects::{self, CONFIG_MAPS, NODES, PODS, RCS, report_status};
 use kcm_e2e::{Api, ControlPlane, wait_eq};
 use kcm_informer::{Cached, Factory, Meta, ObjectKey};
-use kcm_model::{Footprint, Node, Phase, Pod, ReplicationController};
+use kcm_model::{Footprint, Node, Phase, Pod, ReplicationController, Taint};
 use serde_json::{Value, json};
 
 fn fetch<T: Cached>(api: &Api, path: kcm_client::Path) -> T {
@@ -46,6 +46,7 @@ fn the_pod_view_agrees_with_the_json() {
         "p",
         json!({
             "phase": "Running",
+            "startTime": "2025-01-01T00:00:01Z",
             "conditions": [
                 {"type": "Initialized", "status": "True", "lastTransitionTime": "2025-01-01T00:00:00Z"},
                 {"type": "Ready", "status": "True", "lastTransitionTime": "2025-01-02T03:04:05Z"},
@@ -57,6 +58,7 @@ fn the_pod_view_agrees_with_the_json() {
     let json =
         api.send(Request::delete_with(PODS.object(&namespace, "p"), &json!({"gracePeriodSeconds": 17})));
 
+    let actual = fetch::<Pod>(&api, PODS.object(&namespace, "p"));
     let expected = Pod {
         meta: meta_of(&json),
         node_name: "node".into(),
@@ -69,8 +71,15 @@ fn the_pod_view_agrees_with_the_json() {
         rejection: None,
         is_evicted: false,
         footprint: Footprint { is_best_effort: true, ..Footprint::default() },
+        started: "2025-01-01T00:00:01Z".parse().ok(),
+        container_requests: actual.container_requests.clone(),
+        details: None,
     };
-    assert_eq!(fetch::<Pod>(&api, PODS.object(&namespace, "p")), expected);
+    assert_eq!(actual, expected);
+    assert_eq!(
+        actual.container_requests.by_container("cpu"),
+        ["x", "y", "sidecar"].map(|name| (name.into(), None))
+    );
     assert_eq!(fetch::<Meta>(&api, PODS.object(&namespace, "p")), expected.meta);
     let meta = expected.meta;
     assert_eq!(
@@ -95,15 +104,13 @@ fn the_node_view_agrees_with_the_json() {
         "",
         &json!({"metadata": {"name": "view"}, "spec": spec, "status": {"conditions": conditions}}),
     );
-    let taint_keys = json["spec"]["taints"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|taint| taint["key"].as_str().unwrap().into())
-        .collect();
+    let taints = [["example.com/odd", "v"], ["node.kubernetes.io/not-ready", ""]];
+    let taints = taints
+        .map(|[key, value]| Taint { key: key.into(), value: value.into(), effect: "NoSchedule".into() })
+        .into();
     assert_eq!(
         fetch::<Node>(&plane.admin(), NODES.object("", "view")),
-        Node { meta: meta_of(&json), ready: true, taint_keys }
+        Node { meta: meta_of(&json), ready: true, taints }
     );
 }
 

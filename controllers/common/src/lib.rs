@@ -1,4 +1,9 @@
 //! Algorithms that several controllers use.
 
 pub mod claiming;
+pub mod hashes;
+pub mod notices;
+pub mod pods;
 pub mod replicas;
+pub mod revisions;
+pub mod rollout;

@@ -5,7 +5,7 @@ use kcm_client::Resource;
 use kcm_informer::{Document, View};
 use serde::Deserialize;
 
-use crate::LabelSelector;
+use crate::Selector;
 
 /// A cached ClusterRole.
 pub type ClusterRole = Document<ClusterRoleView>;
@@ -25,12 +25,12 @@ pub struct ClusterRoleView {
 #[serde(rename_all = "camelCase")]
 struct AggregationRule {
     #[serde(default)]
-    cluster_role_selectors: Vec<LabelSelector>,
+    cluster_role_selectors: Vec<Selector>,
 }
 
 impl ClusterRoleView {
     /// What picks the roles whose rules this one gathers, if it does.
-    pub fn aggregates(&self) -> Option<&[LabelSelector]> {
+    pub fn aggregates(&self) -> Option<&[Selector]> {
         self.aggregation_rule.as_ref().map(|rule| &*rule.cluster_role_selectors)
     }
 }

@@ -15,8 +15,19 @@ pub struct Node {
     pub meta: Meta,
     /// Whether the Ready condition is True.
     pub ready: bool,
-    /// The keys in `spec.taints`.
-    pub taint_keys: Box<[CompactString]>,
+    /// `spec.taints`
+    pub taints: Box<[Taint]>,
+}
+
+/// Keeps pods that do not tolerate it off a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Taint {
+    /// For example `node.kubernetes.io/not-ready`.
+    pub key: CompactString,
+    /// Often empty.
+    pub value: CompactString,
+    /// `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
+    pub effect: CompactString,
 }
 
 #[derive(Message)]
@@ -32,13 +43,17 @@ struct Wire {
 #[derive(Message)]
 struct Spec {
     #[prost(message, repeated, tag = "5")]
-    taints: Vec<Taint>,
+    taints: Vec<WireTaint>,
 }
 
 #[derive(Message)]
-struct Taint {
+struct WireTaint {
     #[prost(bytes = "bytes", tag = "1")]
     key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    value: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    effect: Bytes,
 }
 
 #[derive(Message)]
@@ -60,10 +75,15 @@ impl Cached for Node {
 
     fn decode(object: &Encoded) -> Result<Self, DecodeError> {
         let Wire { metadata, spec, status } = object.protobuf()?;
+        let taint = |WireTaint { key, value, effect }| Taint {
+            key: text(&key),
+            value: text(&value),
+            effect: text(&effect),
+        };
         Ok(Self {
             meta: metadata.into(),
             ready: status.conditions.iter().find(|c| c.r#type == "Ready").is_some_and(|c| c.status == "True"),
-            taint_keys: spec.taints.iter().map(|taint| text(&taint.key)).collect(),
+            taints: spec.taints.into_iter().map(taint).collect(),
         })
     }
 

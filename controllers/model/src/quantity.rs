@@ -10,6 +10,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 const NANOS_PER_UNIT: i128 = 1_000_000_000;
+const NANOS_PER_MILLI: i128 = 1_000_000;
 /// From 10^-9 upwards, in steps of 10^3.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
@@ -47,6 +48,23 @@ impl Quantity {
     pub fn rounded_up(self) -> Self {
         let units = self.nanos / NANOS_PER_UNIT + (self.nanos % NANOS_PER_UNIT).signum();
         Self { nanos: units.saturating_mul(NANOS_PER_UNIT), ..self }
+    }
+
+    /// Thousandths, rounded away from zero and saturating.
+    pub fn millis(self) -> i64 {
+        let millis = self.nanos / NANOS_PER_MILLI + (self.nanos % NANOS_PER_MILLI).signum();
+        millis.clamp(i64::MIN.into(), i64::MAX.into()) as i64
+    }
+
+    /// So many thousandths, in decimal notation.
+    pub fn from_millis(millis: i64) -> Self {
+        Self { nanos: i128::from(millis) * NANOS_PER_MILLI, notation: Notation::Decimal }
+    }
+
+    /// The same amount, printed with a suffix such as `Mi` where one fits.
+    #[must_use]
+    pub fn in_binary(self) -> Self {
+        Self { notation: Notation::Binary, ..self }
     }
 
     /// Differs between quantities that are equal but print differently.

@@ -3,7 +3,7 @@
 use kcm_informer::Labels;
 use serde::{Deserialize, Serialize};
 
-use crate::{Conditions, Selector};
+use crate::{Conditions, Selector, TemplateSummary};
 
 /// An object that keeps a number of identical pods.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,31 @@ pub struct ReplicaOwner {
     pub template_labels: Labels,
     /// `status`
     pub status: ReplicaStatus,
+}
+
+impl ReplicaOwner {
+    /// Reads the parts that both kinds spell alike.
+    pub(crate) fn new<S: Into<Selector>>(spec: ReplicaSpec<S>, status: ReplicaStatus) -> Self {
+        let ReplicaSpec { replicas, min_ready_seconds, selector, template } = spec;
+        Self {
+            replicas,
+            min_ready_seconds,
+            selector: selector.into(),
+            template_labels: template.labels,
+            status,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ReplicaSpec<S> {
+    /// Required: the server always sets it, and no guess is safe.
+    replicas: u32,
+    #[serde(default)]
+    min_ready_seconds: u32,
+    selector: S,
+    pub template: TemplateSummary,
 }
 
 /// The status of a [`ReplicaOwner`].

@@ -7,7 +7,8 @@ use kcm_client::Resource;
 use kcm_informer::{Document, Labels, View};
 use serde::Deserialize;
 
-use crate::{ReplicaOwner, ReplicaStatus, Selector};
+use crate::replica_owner::ReplicaSpec;
+use crate::{ReplicaOwner, ReplicaStatus, Selecting, Selector};
 
 /// A cached ReplicationController.
 pub type ReplicationController = Document<ReplicationControllerView>;
@@ -29,43 +30,21 @@ impl View for ReplicationControllerView {
     const RESOURCE: Resource = Resource::of::<v1::ReplicationController>();
 }
 
+impl Selecting for ReplicationControllerView {
+    fn selector(&self) -> &Selector {
+        &self.selector
+    }
+}
+
 #[derive(Deserialize)]
 struct Wire {
-    spec: Spec,
+    spec: ReplicaSpec<Labels>,
     #[serde(default)]
     status: ReplicaStatus,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Spec {
-    /// Required: the server always sets it, and no guess is safe.
-    replicas: u32,
-    #[serde(default)]
-    min_ready_seconds: u32,
-    selector: Selector,
-    template: Template,
-}
-
-#[derive(Deserialize)]
-struct Template {
-    metadata: TemplateMetadata,
-}
-
-#[derive(Deserialize)]
-struct TemplateMetadata {
-    labels: Labels,
-}
-
 impl From<Wire> for ReplicationControllerView {
     fn from(Wire { spec, status }: Wire) -> Self {
-        let Spec { replicas, min_ready_seconds, selector, template } = spec;
-        Self(ReplicaOwner {
-            replicas,
-            min_ready_seconds,
-            selector,
-            template_labels: template.metadata.labels,
-            status,
-        })
+        Self(ReplicaOwner::new(spec, status))
     }
 }

@@ -34,7 +34,12 @@ impl std::hash::Hash for Entry {
 impl ResourceList {
     /// The amount of a resource; zero if it is not listed.
     pub fn get(&self, name: &str) -> Quantity {
-        self.0.iter().find(|entry| entry.0 == name).map(|entry| entry.1).unwrap_or_default()
+        self.find(name).unwrap_or_default()
+    }
+
+    /// The amount of a resource, if it is listed.
+    pub fn find(&self, name: &str) -> Option<Quantity> {
+        self.0.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
     }
 }
 

@@ -50,8 +50,18 @@ impl<T: Cached> Builder<T> {
         children: &Informer<C>,
         predicate: impl Fn(&Change<C>) -> bool + Send + 'static,
     ) -> Self {
+        self.owns_after(Duration::ZERO, children, predicate)
+    }
+
+    /// Like [`Builder::owns_on`], but the owner waits for `delay`, so that one sync deals with many changes.
+    pub fn owns_after<C: Cached>(
+        self,
+        delay: Duration,
+        children: &Informer<C>,
+        predicate: impl Fn(&Change<C>) -> bool + Send + 'static,
+    ) -> Self {
         let owners = self.own.clone();
-        self.watches(children, move |change| {
+        self.watches_after(delay, children, move |change| {
             let states =
                 if predicate(change) { [Some(change.object()), change.previous()] } else { [None; 2] };
             states.map(|child| controller_of(child?.meta(), &owners)).into_iter().flatten()
@@ -65,6 +75,16 @@ impl<T: Cached> Builder<T> {
         map: impl Fn(&Change<W>) -> K + Send + 'static,
     ) -> Self {
         Self { wiring: self.wiring.watches(watched, map), ..self }
+    }
+
+    /// See [`TaskBuilder::watches_after`].
+    pub fn watches_after<W: Cached, K: IntoIterator<Item = ObjectKey>>(
+        self,
+        delay: Duration,
+        watched: &Informer<W>,
+        map: impl Fn(&Change<W>) -> K + Send + 'static,
+    ) -> Self {
+        Self { wiring: self.wiring.watches_after(delay, watched, map), ..self }
     }
 
     /// See [`TaskBuilder::reads`].

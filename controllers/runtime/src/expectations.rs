@@ -28,7 +28,8 @@ pub(crate) struct Expectations {
     check: Option<(Instant, Duration)>,
     /// When a write of any kind last had an unknown outcome.
     last_doubt: Option<Instant>,
-    doubtful_creates: Vec<(Cache, ObjectKey)>,
+    /// Each with the slot that it was to fill.
+    doubtful_creates: Vec<(Cache, ObjectKey, String)>,
     /// By UID, with the time of the last try.
     doubtful_deletes: HashMap<Uid, (Expected, Instant)>,
 }
@@ -79,19 +80,20 @@ impl Expectations {
         self.last_doubt.is_some_and(|at| at.elapsed() < DOUBT_LIFETIME)
     }
 
-    pub fn doubt_create(&mut self, cache: &Cache, key: ObjectKey) {
-        self.doubtful_creates.push((cache.clone(), key));
+    pub fn doubt_create(&mut self, cache: &Cache, key: ObjectKey, slot: String) {
+        self.doubtful_creates.push((cache.clone(), key, slot));
     }
 
-    /// Removes and returns the key of a doubtful create whose name starts with `prefix`.
+    /// Removes and returns the key of a doubtful create for `slot` whose name starts like that of `prefix`.
     pub fn take_doubtful_create(
         &mut self,
         resource: &Resource,
-        namespace: &str,
-        prefix: &str,
+        prefix: &ObjectKey,
+        slot: &str,
     ) -> Option<ObjectKey> {
-        let position = self.doubtful_creates.iter().position(|(cache, key)| {
-            cache.resource() == resource && key.namespace == namespace && key.name.starts_with(prefix)
+        let position = self.doubtful_creates.iter().position(|(cache, key, doubted)| {
+            (cache.resource(), &key.namespace, doubted.as_str()) == (resource, &prefix.namespace, slot)
+                && key.name.starts_with(&*prefix.name)
         })?;
         Some(self.doubtful_creates.swap_remove(position).1)
     }
@@ -143,7 +145,7 @@ impl Expectations {
         }
         (self.unseen, self.check) = Default::default();
         // Before the sync reads the caches, so that it counts every object whose name is dropped here.
-        self.doubtful_creates.retain(|(cache, key)| !cache.contains(key));
+        self.doubtful_creates.retain(|(cache, key, _)| !cache.contains(key));
         self.doubtful_deletes.retain(|_, (delete, tried)| {
             let settled = delete.is_seen() || (now - *tried > DOUBT_LIFETIME && delete.is_moot());
             !settled
@@ -277,12 +279,18 @@ mod tests {
     fn a_doubtful_name_is_offered_again_until_it_is_seen() {
         let (scripted, mut expectations) = (Arc::new(Scripted::default()), Expectations::default());
         for name in ["web-seen", "web-lost", "db-lost"] {
-            expectations.doubt_create(&(scripted.clone() as Cache), ObjectKey::new("ns", name));
+            expectations.doubt_create(
+                &(scripted.clone() as Cache),
+                ObjectKey::new("ns", name),
+                "slot".to_owned(),
+            );
         }
         scripted.seen.lock().push("web-seen");
         assert_eq!(expectations.hold(Instant::now(), || || ()), None);
-        let offered: Vec<_> =
-            std::iter::from_fn(|| expectations.take_doubtful_create(&PODS, "ns", "web-")).collect();
+        let offered: Vec<_> = std::iter::from_fn(|| {
+            expectations.take_doubtful_create(&PODS, &ObjectKey::new("ns", "web-"), "slot")
+        })
+        .collect();
         assert_eq!(offered, [ObjectKey::new("ns", "web-lost")]);
     }
 }

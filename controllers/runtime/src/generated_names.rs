@@ -3,6 +3,7 @@
 //! We draw the name as the server would. If the outcome is unknown, the next sync uses the same name again.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 
 use kcm_client::{Accept, Error, Request, Resource};
 use kcm_informer::{Meta, ObjectKey, Write};
@@ -17,6 +18,7 @@ const MAX_PREFIX_LENGTH: usize = 63 - SUFFIX_LENGTH;
 
 struct Name {
     key: ObjectKey,
+    slot: String,
     /// Whether an earlier create under this name may have gone through.
     doubtful: bool,
 }
@@ -32,37 +34,57 @@ impl Writer<'_> {
         manifest: &Value,
         count: usize,
     ) -> Vec<Result<Meta, Error>> {
-        let (Some(cache), Some(prefix)) =
-            (&self.caches.of(resource), manifest["metadata"]["generateName"].as_str())
+        self.create_generated_for(resource, namespace, manifest, &vec![""; count], |_, _| {})
+    }
+
+    /// Like [`Writer::create_generated`], with one object for each slot, such as a node or an index. `adapt` fits
+    /// the manifest to a slot, over whatever it set for the one before.
+    pub fn create_generated_for<S: Display>(
+        &mut self,
+        resource: &Resource,
+        namespace: &str,
+        manifest: &Value,
+        slots: &[S],
+        adapt: impl Fn(&mut Value, &S),
+    ) -> Vec<Result<Meta, Error>> {
+        let Some(cache) =
+            &self.caches.of(resource).filter(|_| manifest["metadata"]["generateName"].is_string())
         else {
             let problem = format!("creating {resource} takes a generateName and a declared cache");
-            return vec![Err(Error::InvalidRequest(problem)); count];
+            return vec![Err(Error::InvalidRequest(problem)); slots.len()];
         };
-        let step = || Step::Create { count, manifest: manifest.clone() };
-        if let Some(stand_in) = self.drafted(resource, &ObjectKey::new(namespace, prefix), step) {
-            return vec![Ok(stand_in); count];
-        }
-        let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_LENGTH)];
-        let mut drawn = HashSet::new();
-        let mut next_name = || match self.expectations.take_doubtful_create(resource, namespace, prefix) {
-            Some(key) => Name { key, doubtful: true },
-            None => loop {
-                let key = ObjectKey::new(namespace, &draw(prefix));
-                if !cache.contains(&key) && drawn.insert(key.clone()) {
-                    break Name { key, doubtful: false };
-                }
-            },
-        };
-        let names: Vec<_> = (0..count).map(|_| next_name()).collect();
-
-        let mut manifest = manifest.clone();
-        let request = |name: &Name| {
+        let (mut manifest, mut drawn) = (manifest.clone(), HashSet::new());
+        let (mut stand_ins, mut names, mut requests) = (Vec::new(), Vec::new(), Vec::new());
+        for slot in slots {
+            adapt(&mut manifest, slot);
+            let prefix = manifest["metadata"]["generateName"].as_str().unwrap_or_default();
+            let prefix = ObjectKey::new(namespace, &prefix[..prefix.floor_char_boundary(MAX_PREFIX_LENGTH)]);
+            let step = || Step::Create { count: 1, manifest: manifest.clone() };
+            if let Some(stand_in) = self.drafted(resource, &prefix, step) {
+                stand_ins.push(Ok(stand_in));
+                continue;
+            }
+            let slot = slot.to_string();
+            let name = match self.expectations.take_doubtful_create(resource, &prefix, &slot) {
+                Some(key) => Name { key, slot, doubtful: true },
+                None => loop {
+                    let key = ObjectKey::new(namespace, &draw(&prefix.name));
+                    if !cache.contains(&key) && drawn.insert(key.clone()) {
+                        break Name { key, slot, doubtful: false };
+                    }
+                },
+            };
             manifest["metadata"]["name"] = name.key.name.as_str().into();
-            Request::create(resource.collection(namespace), &manifest).accept(Accept::Metadata)
-        };
-        let replies = self.client.call_all(names.iter().map(request).collect());
+            requests
+                .push(Request::create(resource.collection(namespace), &manifest).accept(Accept::Metadata));
+            names.push(name);
+        }
+        if self.is_planning() {
+            return stand_ins;
+        }
+        let replies = self.client.call_all(requests);
 
-        let mut conclude = |Name { key, mut doubtful }, reply| {
+        let mut conclude = |Name { key, slot, mut doubtful }, reply| {
             let mut outcome = self.confirm(resource, reply, None);
             if outcome.as_ref().is_err_and(Error::is_already_exists) {
                 let holder = cache.read_fresh(&key);
@@ -76,7 +98,7 @@ impl Writer<'_> {
             }
             // A refusal does not clear an earlier doubt: the first try may be what used up the quota.
             if outcome.as_ref().is_err_and(|error| doubtful || error.outcome_is_unknown()) {
-                self.expectations.doubt_create(cache, key);
+                self.expectations.doubt_create(cache, key, slot);
             }
             outcome
         };

@@ -18,8 +18,10 @@ mod monitor;
 pub mod plan;
 pub mod predicates;
 mod runner;
+mod scales;
 mod task_builder;
 mod tasks;
+mod updates;
 mod workers;
 mod writer;
 
@@ -34,6 +36,7 @@ pub use kcm_workqueue::Queue;
 pub use last_writes::{Ending, LastWrites};
 pub use monitor::{Explanation, Monitor};
 pub use runner::WorkKey;
+pub use scales::Scale;
 pub use task_builder::TaskBuilder;
 pub use tasks::{Task, Tasks};
 pub use writer::Writer;

@@ -53,11 +53,26 @@ impl<K: WorkKey> TaskBuilder<K> {
         watched: &Informer<W>,
         map: impl Fn(&Change<W>) -> I + Send + 'static,
     ) -> Self {
+        self.watches_after(Duration::ZERO, watched, map)
+    }
+
+    /// Like [`TaskBuilder::watches`], but a key waits for `delay`, so that one run deals with many changes.
+    pub fn watches_after<W: Cached, I: IntoIterator<Item = K>>(
+        self,
+        delay: Duration,
+        watched: &Informer<W>,
+        map: impl Fn(&Change<W>) -> I + Send + 'static,
+    ) -> Self {
         let informer = watched.clone();
         self.reads(watched).on_start(move |queue| {
             informer.add_handler(move |change| {
-                let priority = if change.is_background() { Priority::Low } else { Priority::Normal };
-                map(change).into_iter().for_each(|key| queue.add_with(key, priority));
+                for key in map(change) {
+                    match change.is_background() {
+                        true => queue.add_with(key, Priority::Low),
+                        false if delay.is_zero() => queue.add(key),
+                        false => queue.add_after(key, delay),
+                    }
+                }
             });
         })
     }

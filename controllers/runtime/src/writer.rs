@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use kcm_client::events::{EventRecorder, ObjectReference, Severity};
 use kcm_client::{Accept, Client, DecodeError, Encoded, Error, Patch, Path, Request, Resource};
-use kcm_informer::{Cached, Document, Meta, ObjectKey, Version, View, Write};
-use serde_json::{Map, Value};
+use kcm_informer::{Cached, Meta, ObjectKey, Version, Write};
+use serde_json::Value;
 
 use crate::expectations::Expectations;
 use crate::plan::{Draft, Step};
@@ -64,15 +64,40 @@ impl Writer<'_> {
         self.client.survey(requests, visit)
     }
 
+    /// Sends a GET for what no cache holds, such as metrics.
+    pub fn read(&self, path: Path, query: &[(&'static str, &str)]) -> Result<Encoded, Error> {
+        self.client
+            .call(query.iter().fold(Request::get(path), |request, (name, value)| request.query(name, value)))
+    }
+
     /// Creates an object of a fixed name.
     pub fn create(&mut self, resource: &Resource, namespace: &str, manifest: &Value) -> Result<Meta, Error> {
-        let key = ObjectKey::new(namespace, manifest["metadata"]["name"].as_str().unwrap_or_default());
-        self.drafted(resource, &key, || Step::Create { count: 1, manifest: manifest.clone() });
+        let created = self.create_all(resource, namespace, std::slice::from_ref(manifest)).pop();
         match &mut self.draft {
             // What follows would build on the new object's UID.
             Some(draft) => Err(draft.stop()),
-            None => self.store(resource, Request::create(resource.collection(namespace), manifest), None),
+            None => created.unwrap_or(Err(Error::Stopped)),
         }
+    }
+
+    /// Creates several objects of fixed names at once.
+    pub fn create_all(
+        &mut self,
+        resource: &Resource,
+        namespace: &str,
+        manifests: &[Value],
+    ) -> Vec<Result<Meta, Error>> {
+        let draft = |manifest: &Value| {
+            let key = ObjectKey::new(namespace, manifest["metadata"]["name"].as_str().unwrap_or_default());
+            self.drafted(resource, &key, || Step::Create { count: 1, manifest: manifest.clone() }).map(Ok)
+        };
+        if let Some(stand_ins) = manifests.iter().map(draft).collect() {
+            return stand_ins;
+        }
+        let request =
+            |manifest| Request::create(resource.collection(namespace), manifest).accept(Accept::Metadata);
+        let replies = self.client.call_all(manifests.iter().map(request).collect());
+        replies.into_iter().map(|reply| self.confirm(resource, reply, None)).collect()
     }
 
     /// Changes part of an object.
@@ -101,35 +126,6 @@ impl Writer<'_> {
         replies.into_iter().map(|reply| self.confirm(resource, reply, None)).collect()
     }
 
-    /// Sets some top-level fields of an object and keeps the others. It is a conflict if the cache is behind.
-    pub fn update<V: View>(&mut self, object: &Document<V>, fields: &Value) -> Result<Meta, Error> {
-        self.put(object, None, None, fields)
-    }
-
-    /// Like [`Writer::update`], for the fields within `section` that a subresource writes.
-    pub fn update_through<V: View>(
-        &mut self,
-        object: &Document<V>,
-        subresource: &str,
-        section: &str,
-        fields: &Value,
-    ) -> Result<Meta, Error> {
-        self.put(object, Some(subresource), Some(section), fields)
-    }
-
-    /// Sets some fields of an object's status and keeps the others. After a failure it reads the object afresh
-    /// and tries once more. Callers leave out a write that would change nothing.
-    pub fn update_status<V: View>(&mut self, object: &Document<V>, fields: &Value) -> Result<Meta, Error> {
-        self.update_through(object, "status", "status", fields).or_else(|failure| {
-            let fresh = self.get::<Document<V>>(&V::RESOURCE, &object.meta().key)?;
-            if fresh.meta().uid == object.meta().uid {
-                self.update_through(&fresh, "status", "status", fields)
-            } else {
-                Err(failure)
-            }
-        })
-    }
-
     /// Says that the creates which follow have failed before, so that a plan lists them apart from changes.
     pub fn retrying_creates(&mut self) {
         self.draft.iter_mut().for_each(|draft| draft.creates_are_retries = true);
@@ -138,6 +134,11 @@ impl Writer<'_> {
     /// What is left of a waiting period. A plan does not wait: it shows what would happen afterwards.
     pub fn time_left(&self, since: Instant, period: Duration) -> Option<Duration> {
         period.checked_sub(since.elapsed()).filter(|_| self.draft.is_none())
+    }
+
+    /// Whether this sync is part of a plan, for leaving out what only reports readings that never stand still.
+    pub fn is_planning(&self) -> bool {
+        self.draft.is_some()
     }
 
     /// Tells `/debug/explain` why this sync could not finish its work.
@@ -183,40 +184,6 @@ impl Writer<'_> {
         step: impl FnOnce() -> Step,
     ) -> Option<Meta> {
         Some(self.draft.as_mut()?.add(resource, key, step()))
-    }
-
-    /// Sends the whole document: a PUT to `/status` also replaces metadata.
-    fn put<V: View>(
-        &mut self,
-        object: &Document<V>,
-        subresource: Option<&str>,
-        section: Option<&str>,
-        fields: &Value,
-    ) -> Result<Meta, Error> {
-        let (meta, mut document) = (object.meta(), object.parse::<Map<String, Value>>()?);
-        let part = match section {
-            Some(name) => document.entry(name).or_insert_with(|| Map::new().into()).as_object_mut(),
-            None => Some(&mut document),
-        };
-        let (part, fields) =
-            part.zip(fields.as_object()).ok_or_else(|| DecodeError::new("expected a JSON object"))?;
-        part.extend(fields.clone());
-        let after = Value::from(document);
-        let step = || Step::Update { before: object.parse().unwrap_or_default(), after: after.clone() };
-        if self.drafted(&V::RESOURCE, &meta.key, step).is_some() {
-            return Ok(meta.clone());
-        }
-        let path = subresource.into_iter().fold(path(&V::RESOURCE, &meta.key), Path::join);
-        self.store(&V::RESOURCE, Request::replace(path, &after), Some(&meta.version))
-    }
-
-    fn store(
-        &mut self,
-        resource: &Resource,
-        request: Request,
-        base: Option<&Version>,
-    ) -> Result<Meta, Error> {
-        self.confirm(resource, self.client.call(request.accept(Accept::Metadata)), base)
     }
 
     /// Reads the reply to a create, update or patch, and expects to see that write. `base` is the version that it

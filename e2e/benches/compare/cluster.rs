@@ -46,6 +46,7 @@ impl Cluster {
     pub fn candidate(&self, program: Program, kubeconfig: &Path, namespace: &str, flags: &[&str]) -> Process {
         let mut common = self.plane.housekeeping_flags();
         common.extend([
+            kcm_e2e::workloads::CONTROLLERS.to_owned(),
             "--leader-elect=true".to_owned(),
             format!("--leader-elect-resource-namespace={namespace}"),
         ]);

@@ -10,6 +10,7 @@ mod other_kinds;
 mod report;
 mod takeover;
 mod workload;
+mod workloads;
 
 use std::fs;
 use std::path::Path;
@@ -50,6 +51,10 @@ enum Part {
     Namespaces,
     Payloads,
     Custom,
+    Rolling,
+    Strangers,
+    Job,
+    History,
 }
 
 impl Part {
@@ -66,6 +71,10 @@ impl Part {
             Self::Namespaces => deletion::of_namespaces(&cluster, &mut report),
             Self::Payloads => other_kinds::with_large_payloads(&cluster, &mut report),
             Self::Custom => other_kinds::with_custom_resources(&cluster, &mut report),
+            Self::Rolling => workloads::rolling(&cluster, &mut report),
+            Self::Strangers => workloads::among_strangers(&cluster, &mut report),
+            Self::Job => workloads::large_job(&cluster, &mut report),
+            Self::History => workloads::with_history(&cluster, &mut report),
         }
         report
     }

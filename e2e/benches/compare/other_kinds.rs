@@ -41,7 +41,13 @@ pub fn with_large_payloads(cluster: &Cluster, report: &mut Report) {
     bar.finish();
     let after = peak(cluster, report, "1,000 Secrets and ConfigMaps", &resources);
     report.add("Peak memory, empty cluster", "MiB", before, Target::None);
-    report.add_increase("Peak memory with 1,000 Secrets and ConfigMaps of 512 KiB", before, after, 20.0);
+    report.add_increase(
+        "Peak memory with 1,000 Secrets and ConfigMaps of 512 KiB",
+        "MiB",
+        before,
+        after,
+        20.0,
+    );
 }
 
 pub fn with_custom_resources(cluster: &Cluster, report: &mut Report) {

@@ -128,15 +128,15 @@ impl Report {
     }
 
     /// `after`, with how much that is above `before`.
-    pub fn add_increase(&mut self, work: &str, before: Pair, after: Pair, limit: f64) {
-        let show = |before: f64, after: f64| format!("{} ({:+.1})", amount(after, "MiB"), after - before);
+    pub fn add_increase(&mut self, work: &str, unit: &str, before: Pair, after: Pair, limit: f64) {
+        let show = |before: f64, after: f64| format!("{} ({:+.2})", amount(after, unit), after - before);
         self.compared.push((work.to_owned(), after));
         self.add_row([
             work,
             &show(before.upstream, after.upstream),
             &show(before.kcm, after.kcm),
             &format!("{:.2}×", after.upstream / after.kcm),
-            &format!("+{limit} MiB: {}", verdict(after.kcm - before.kcm < limit)),
+            &format!("+{limit} {unit}: {}", verdict(after.kcm - before.kcm < limit)),
         ]);
     }
 

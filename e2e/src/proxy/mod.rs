@@ -85,6 +85,11 @@ impl Proxy {
         &self.url
     }
 
+    /// The port in that address.
+    pub fn port(&self) -> u16 {
+        self.url.rsplit(':').next().and_then(|port| port.parse().ok()).expect("no port")
+    }
+
     /// A kubeconfig that leads the manager through this proxy.
     pub fn kubeconfig(&self) -> &std::path::Path {
         &self.kubeconfig

@@ -64,7 +64,7 @@ pub enum Action {
     Forward,
     /// Pass it on when the gate lets it.
     ForwardAfter(Gate),
-    /// Answer with this Status in the server's place. A 429 comes with `Retry-After: 1`.
+    /// Answer with this body in the server's place, with the status in its `code`. A 429 comes with `Retry-After: 1`.
     Answer(Value),
     /// Pass it on, then break off in place of replying.
     LoseReply,

@@ -5,7 +5,10 @@ use std::sync::{Arc, Weak};
 use kcm_client::{Request, Resource};
 use kcm_e2e::objects::{self, CONFIG_MAPS, DEFINITIONS, NAMESPACES, NODES, name};
 use kcm_e2e::proxy::{Protocol, Proxy};
-use kcm_e2e::{Api, ControlPlane, Process, Program, User, free_port, wait_eq, wait_until};
+use kcm_e2e::{
+    Api, ControlPlane, Fleet, MetricsServer, Process, Program, User, free_port, wait_eq, wait_until,
+    workloads,
+};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -18,6 +21,8 @@ pub struct Estate {
     /// With the flags that it was started with.
     manager: Mutex<Option<(Process, Vec<String>)>>,
     port: u16,
+    /// What workloads need.
+    works: Option<(Fleet, MetricsServer)>,
     pub proxy: Proxy,
     pub api: Api,
     pub plane: ControlPlane,
@@ -38,7 +43,15 @@ impl Estate {
     pub fn on(plane: ControlPlane) -> Arc<Self> {
         let (api, proxy) = (plane.admin(), Proxy::start(&plane, "", Protocol::Http2));
         api.create(&NODES, "", &json!({"metadata": {"name": "stand-in"}}));
-        Arc::new(Self { manager: Mutex::default(), port: free_port(), proxy, api, plane })
+        Arc::new(Self { manager: Mutex::default(), port: free_port(), works: None, proxy, api, plane })
+    }
+
+    /// Like [`Estate::prepare`], with three nodes and metrics. Its managers also run the workload controllers.
+    pub fn prepare_for_work() -> Arc<Self> {
+        let plane = ControlPlane::start();
+        let (api, proxy) = (plane.admin(), Proxy::start(&plane, "", Protocol::Http2));
+        let works = Some((Fleet::start(&plane, 3), MetricsServer::start(&plane)));
+        Arc::new(Self { manager: Mutex::default(), port: free_port(), works, proxy, api, plane })
     }
 
     pub fn start() -> Arc<Self> {
@@ -50,22 +63,52 @@ impl Estate {
     /// An estate that lives for as long as some scenario uses it.
     pub fn shared() -> Arc<Self> {
         static SHARED: Mutex<Weak<Estate>> = Mutex::new(Weak::new());
-        let mut shared = SHARED.lock();
-        let estate = shared.upgrade().unwrap_or_else(Self::start);
-        *shared = Arc::downgrade(&estate);
-        estate
+        Self::share(&SHARED, Self::prepare)
+    }
+
+    /// Likewise, for workloads.
+    pub fn working() -> Arc<Self> {
+        static SHARED: Mutex<Weak<Estate>> = Mutex::new(Weak::new());
+        Self::share(&SHARED, Self::prepare_for_work)
+    }
+
+    fn share(shared: &Mutex<Weak<Self>>, prepare: fn() -> Arc<Self>) -> Arc<Self> {
+        let mut shared = shared.lock();
+        shared.upgrade().unwrap_or_else(|| {
+            let estate = prepare();
+            estate.start_manager(&[]);
+            *shared = Arc::downgrade(&estate);
+            estate
+        })
+    }
+
+    pub fn metrics(&self) -> &MetricsServer {
+        &self.works.as_ref().expect("this estate has no workloads").1
     }
 
     /// Kills the manager, if one is running, and starts another.
     pub fn start_manager(&self, more: &[&str]) {
+        self.start_program(Program::under_test(), more);
+    }
+
+    pub fn start_program(&self, program: Program, more: &[&str]) {
         self.stop_manager();
         let port = format!("--secure-port={}", self.port);
         let serving = [&port, "--bind-address=127.0.0.1", "--authorization-always-allow-paths=/*"];
-        let mut flags = self.plane.housekeeping_flags();
+        let mut flags = self.controller_flags();
         flags.extend([Program::UNLIMITED, &serving, more].concat().into_iter().map(str::to_owned));
-        let process = Program::under_test()
-            .start(self.proxy.kubeconfig(), &Vec::from_iter(flags.iter().map(String::as_str)));
+        let process =
+            program.start(self.proxy.kubeconfig(), &Vec::from_iter(flags.iter().map(String::as_str)));
         *self.manager.lock() = Some((process, flags));
+    }
+
+    fn controller_flags(&self) -> Vec<String> {
+        let brisk = [
+            "--horizontal-pod-autoscaler-sync-period=1s",
+            "--horizontal-pod-autoscaler-downscale-stabilization=2s",
+        ];
+        let for_work = [workloads::CONTROLLERS].into_iter().chain(brisk).filter(|_| self.works.is_some());
+        self.plane.housekeeping_flags().into_iter().chain(for_work.map(str::to_owned)).collect()
     }
 
     pub fn stop_manager(&self) {
@@ -86,8 +129,8 @@ impl Estate {
     }
 
     pub fn plan(&self, flags: &[&str]) -> (Option<i32>, String) {
-        let housekeeping = self.plane.housekeeping_flags();
-        let flags = Vec::from_iter(housekeeping.iter().map(String::as_str).chain(flags.iter().copied()));
+        let own = self.controller_flags();
+        let flags = Vec::from_iter(own.iter().map(String::as_str).chain(flags.iter().copied()));
         Program::plan(&self.plane.kubeconfig(User::Planner), &flags)
     }
 
@@ -108,22 +151,6 @@ impl Estate {
             &resource.to_string(),
             json!({"spec": {"versions": [first, second], "conversion": conversion}}),
         );
-    }
-
-    /// Registers `<group>/v1` as an aggregated API that is served on this port of this machine.
-    pub fn aggregate(&self, group: &str, port: u16) {
-        let (service, resource) =
-            (format!("port-{port}"), Resource::new("apiregistration.k8s.io/v1", "APIService", "apiservices"));
-        self.plane.kubectl(&["create", "service", "externalname", &service, "--external-name=localhost"]);
-        let spec = json!({
-            "group": group,
-            "version": "v1",
-            "groupPriorityMinimum": 100,
-            "versionPriority": 1,
-            "insecureSkipTLSVerify": true,
-            "service": {"namespace": "default", "name": service, "port": port},
-        });
-        self.api.create(&resource, "", &json!({"metadata": {"name": format!("v1.{group}")}, "spec": spec}));
     }
 }
 

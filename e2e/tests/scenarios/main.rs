@@ -7,3 +7,4 @@ mod https;
 mod kcm;
 mod parity;
 mod scene;
+mod works;

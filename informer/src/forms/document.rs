@@ -15,21 +15,35 @@ use crate::{Cached, Meta, Typed};
 pub trait View: DeserializeOwned + Send + Sync + 'static {
     /// The resource that this is a view of.
     const RESOURCE: Resource;
+
+    /// Whether the object is only history, so that nothing beyond this view is likely to be read. Its JSON is then
+    /// not kept.
+    fn is_dormant(&self, _meta: &Meta) -> bool {
+        false
+    }
 }
 
 /// An object's JSON less `managedFields`, beside its metadata and a parsed view, to which it dereferences.
 pub struct Document<V> {
     meta: Meta,
-    json: Box<[u8]>,
+    /// `None` while the object is dormant.
+    json: Option<Box<[u8]>>,
     view: V,
 }
 
 type Fields<'a> = BTreeMap<CompactString, &'a RawValue>;
 
 impl<V> Document<V> {
-    /// Parses more of the object. Ask for a `serde_json::Value` to edit or copy it.
+    /// Parses more of the object. Ask for a `serde_json::Value` to edit or copy it. Fails if it is dormant.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, DecodeError> {
-        Ok(serde_json::from_slice(&self.json)?)
+        let json =
+            self.json.as_ref().ok_or_else(|| DecodeError::new("the JSON of a dormant object is not kept"))?;
+        Ok(serde_json::from_slice(json)?)
+    }
+
+    /// See [`View::is_dormant`].
+    pub fn is_dormant(&self) -> bool {
+        self.json.is_none()
     }
 }
 
@@ -46,7 +60,8 @@ impl<V: View> Cached for Document<V> {
         fields.insert("metadata".into(), &metadata);
 
         let trimmed = Encoded { format: object.format, bytes: serde_json::to_vec(&fields)?.into() };
-        Ok(Self { meta: Meta::decode(&trimmed)?, view: trimmed.json()?, json: trimmed.bytes.as_ref().into() })
+        let (meta, view) = (Meta::decode(&trimmed)?, trimmed.json::<V>()?);
+        Ok(Self { json: (!view.is_dormant(&meta)).then(|| trimmed.bytes.as_ref().into()), meta, view })
     }
 
     fn meta(&self) -> &Meta {

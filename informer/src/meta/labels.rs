@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use compact_str::CompactString;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Pool;
 
 static POOL: LazyLock<Pool<(CompactString, CompactString)>> = LazyLock::new(Pool::default);
 
-/// An immutable map of labels, sorted by key and cheap to clone.
+/// An immutable map of labels or annotations, sorted by key and cheap to clone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels(Arc<[(CompactString, CompactString)]>);
 
@@ -42,6 +42,12 @@ impl<K: Into<CompactString>, V: Into<CompactString>> FromIterator<(K, V)> for La
         let mut pairs: Vec<_> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
         pairs.sort_unstable();
         Self(POOL.share(pairs))
+    }
+}
+
+impl Serialize for Labels {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
     }
 }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 use jiff::Timestamp;
+use kcm_client::Resource;
 pub use labels::Labels;
 use serde::Deserialize;
 pub use version::Version;
@@ -95,6 +96,13 @@ pub struct OwnerReference {
     pub block_owner_deletion: bool,
 }
 
+impl OwnerReference {
+    /// Whether the owner is of this resource's group and kind, at whichever version.
+    pub fn is_to(&self, resource: &Resource) -> bool {
+        self.kind == resource.kind && Resource::group_of(&self.api_version) == resource.group()
+    }
+}
+
 impl Meta {
     /// The owner that manages this object. An object with none is an *orphan*.
     pub fn controller(&self) -> Option<&OwnerReference> {
@@ -104,6 +112,11 @@ impl Meta {
     /// Whether `owner` manages this object.
     pub fn is_controlled_by(&self, owner: &Meta) -> bool {
         self.controller().is_some_and(|controller| *controller.uid == *owner.uid)
+    }
+
+    /// Orders objects by creation, and then by name.
+    pub fn seniority(&self) -> (Option<Timestamp>, &str) {
+        (self.created, &self.key.name)
     }
 
     /// Whether `finalizer` is among the object's.

@@ -80,22 +80,27 @@ impl ObjectMeta {
     pub fn annotation(&self, key: &str) -> Option<CompactString> {
         self.annotations.iter().find(|entry| entry.key == key).map(|entry| text(&entry.value))
     }
+
+    /// Takes out what is cached. The annotations stay.
+    pub fn take_meta(&mut self) -> Meta {
+        let grace_seconds = self.deletion_grace_period_seconds;
+        Meta {
+            key: ObjectKey { namespace: text(&self.namespace), name: text(&self.name) },
+            uid: Arc::from(text(&self.uid).as_str()),
+            version: text(&self.resource_version).as_str().into(),
+            generation: self.generation,
+            created: self.creation_timestamp.timestamp(),
+            deletion: self.deletion_timestamp.timestamp().map(|at| Deletion { at, grace_seconds }),
+            labels: self.labels.iter().map(|entry| (text(&entry.key), text(&entry.value))).collect(),
+            owners: OWNERS.share(std::mem::take(&mut self.owner_references)),
+            finalizers: FINALIZERS.share(self.finalizers.iter().map(|name| text(name)).collect()),
+        }
+    }
 }
 
 impl From<ObjectMeta> for Meta {
-    fn from(wire: ObjectMeta) -> Self {
-        let grace_seconds = wire.deletion_grace_period_seconds;
-        Self {
-            key: ObjectKey { namespace: text(&wire.namespace), name: text(&wire.name) },
-            uid: Arc::from(text(&wire.uid).as_str()),
-            version: text(&wire.resource_version).as_str().into(),
-            generation: wire.generation,
-            created: wire.creation_timestamp.timestamp(),
-            deletion: wire.deletion_timestamp.timestamp().map(|at| Deletion { at, grace_seconds }),
-            labels: wire.labels.iter().map(|entry| (text(&entry.key), text(&entry.value))).collect(),
-            owners: OWNERS.share(wire.owner_references),
-            finalizers: FINALIZERS.share(wire.finalizers.iter().map(|name| text(name)).collect()),
-        }
+    fn from(mut wire: ObjectMeta) -> Self {
+        wire.take_meta()
     }
 }
 

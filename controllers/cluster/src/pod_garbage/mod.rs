@@ -93,7 +93,7 @@ impl Sweeper {
         let key = ObjectKey::new("", name);
         let fresh = || writer.find::<Node>(&Node::RESOURCE, &key);
         let is_out_of_service =
-            |node: &Node| !node.ready && node.taint_keys.iter().any(|key| key == OUT_OF_SERVICE);
+            |node: &Node| !node.ready && node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE);
         if let Some(node) = self.nodes.get(&key) {
             missing.remove(name);
             let is_due = is_out_of_service(&node) && pods.iter().any(|pod| pod.meta.is_terminating());

@@ -5,12 +5,15 @@ mod indexes;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-pub use indexes::{Children, Owners};
+pub use indexes::{Children, Owners, adopters, selected};
 use kcm_client::{Patch, Resource};
-use kcm_informer::{Cached, Meta};
-use kcm_model::Selector;
+use kcm_informer::{Cached, Document, Meta, Typed, View};
+use kcm_model::{Selecting, Selector};
 use kcm_runtime::{Result, Writer};
 use serde_json::{Value, json};
+
+/// The field of `metadata` in a strategic patch that removes finalizers.
+pub const WITHOUT_FINALIZERS: &str = "$deleteFromPrimitiveList/finalizers";
 
 /// The owner reference that makes `owner` the controller of an object.
 pub fn controller_reference(resource: &Resource, owner: &Meta) -> Value {
@@ -24,6 +27,23 @@ pub fn controller_reference(resource: &Resource, owner: &Meta) -> Value {
     })
 }
 
+impl<C: Typed> Children<C> {
+    /// Adopts and releases by the owner's selector, and returns the children that it then has.
+    pub fn claim<V: View + Selecting>(
+        &self,
+        owner: &Document<V>,
+        writer: &mut Writer<'_>,
+    ) -> Result<Vec<Arc<C>>> {
+        let (meta, selector) = (owner.meta(), owner.selector());
+        Claims::plan(meta, selector, self.candidates(meta, selector)).apply(
+            &V::RESOURCE,
+            meta,
+            &C::RESOURCE,
+            writer,
+        )
+    }
+}
+
 /// What one owner should do about the objects that it controls or selects.
 pub struct Claims<C> {
     /// Controlled and selected.
@@ -32,15 +52,26 @@ pub struct Claims<C> {
     pub adopt: Vec<Arc<C>>,
     /// Controlled, but no longer selected.
     pub release: Vec<Arc<C>>,
+    /// A finalizer that an adopted child gets and a released one loses.
+    pub finalizer: Option<&'static str>,
 }
 
 impl<C: Cached> Claims<C> {
     /// Sorts `candidates`. An owner that is being deleted neither adopts nor releases.
     pub fn plan(owner: &Meta, selector: &Selector, candidates: impl IntoIterator<Item = Arc<C>>) -> Self {
-        let mut claims = Self { keep: Vec::new(), adopt: Vec::new(), release: Vec::new() };
+        Self::plan_by(owner, |child| selector.matches(&child.labels), candidates)
+    }
+
+    /// Like [`Claims::plan`], for an owner that asks more of a child than its labels.
+    pub fn plan_by(
+        owner: &Meta,
+        fits: impl Fn(&Meta) -> bool,
+        candidates: impl IntoIterator<Item = Arc<C>>,
+    ) -> Self {
+        let mut claims = Self { keep: Vec::new(), adopt: Vec::new(), release: Vec::new(), finalizer: None };
         for child in candidates {
             let meta = child.meta();
-            match (meta.is_controlled_by(owner), selector.matches(&meta.labels)) {
+            match (meta.is_controlled_by(owner), fits(meta)) {
                 (true, true) => claims.keep.push(child),
                 _ if owner.is_terminating() => {}
                 (true, false) => claims.release.push(child),
@@ -61,15 +92,18 @@ impl<C: Cached> Claims<C> {
         child_resource: &Resource,
         writer: &mut Writer<'_>,
     ) -> Result<Vec<Arc<C>>> {
-        let Self { mut keep, adopt, release } = self;
+        let Self { mut keep, adopt, release, finalizer } = self;
+        // The UID makes a patch fail as invalid if the name has passed to another object.
+        let patch = |child: &Meta, entry: Value, finalizer_field: &str| {
+            let mut metadata = json!({"uid": child.uid, "ownerReferences": [entry]});
+            finalizer.into_iter().for_each(|finalizer| metadata[finalizer_field] = json!([finalizer]));
+            Patch::Strategic(json!({"metadata": metadata}))
+        };
         let mut outcome = Ok(());
         for child in release {
-            match patch_owner(
-                writer,
-                child_resource,
-                child.meta(),
-                json!({"$patch": "delete", "uid": owner.uid}),
-            ) {
+            let patch =
+                patch(child.meta(), json!({"$patch": "delete", "uid": owner.uid}), WITHOUT_FINALIZERS);
+            match writer.patch(child_resource, &child.meta().key, &patch) {
                 Err(error) if !error.is_not_found() && !error.is_invalid() => {
                     outcome = Err(error).with_context(|| format!("cannot release {}", child.meta().key));
                 }
@@ -80,12 +114,8 @@ impl<C: Cached> Claims<C> {
             confirm_alive(owner_resource, owner, writer).context("cannot adopt")?;
         }
         for child in adopt {
-            match patch_owner(
-                writer,
-                child_resource,
-                child.meta(),
-                controller_reference(owner_resource, owner),
-            ) {
+            let patch = patch(child.meta(), controller_reference(owner_resource, owner), "finalizers");
+            match writer.patch(child_resource, &child.meta().key, &patch) {
                 Ok(_) => keep.push(child),
                 Err(error) if error.is_not_found() => {}
                 Err(error) => {
@@ -104,17 +134,6 @@ fn confirm_alive(resource: &Resource, owner: &Meta, writer: &Writer<'_>) -> Resu
         bail!("the owner has just been deleted");
     }
     Ok(())
-}
-
-/// The UID makes the patch fail as invalid if the name has passed to another object.
-fn patch_owner(
-    writer: &mut Writer<'_>,
-    resource: &Resource,
-    child: &Meta,
-    entry: Value,
-) -> Result<Meta, kcm_client::Error> {
-    let patch = json!({"metadata": {"uid": child.uid, "ownerReferences": [entry]}});
-    writer.patch(resource, &child.key, &Patch::Strategic(patch))
 }
 
 #[cfg(test)]

@@ -4,28 +4,27 @@
 //! and deletes pods, edits their `ownerReferences`, and writes the owner's `status`. Deleting the pods of a
 //! deleted owner is the garbage collector's job.
 
-mod create_pause;
 mod ranking;
 mod scaling;
 mod status;
-mod template;
 
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use create_pause::CreatePause;
 use jiff::Timestamp;
 use kcm_client::Client;
-use kcm_client::events::Severity;
-use kcm_informer::{Cached, Change, Document, Informer, Meta, Typed, View};
-use kcm_model::{Pod, ReplicaOwner};
+use kcm_informer::{Cached, Document, Informer, Meta, Typed, View};
+use kcm_model::{Pod, ReplicaOwner, ReplicaSet, Selecting};
 use kcm_runtime::{Builder, Controller, Next, Reconciler, Result, Writer};
+use ranking::Crowds;
+pub use ranking::usefulness;
 use scaling::Scaling;
 pub use status::REPLICA_FAILURE;
 
-use crate::claiming::{Children, Claims, Owners};
+use crate::claiming::{Children, Claims, Owners, adopters};
+use crate::pods::{self, CreatePause};
 
 /// How soon to look again at an orphan left to a rival, which may be deleted before it adopts.
 const CONTEST_RECHECK: Duration = Duration::from_secs(5);
@@ -37,11 +36,13 @@ pub type Arbiter<V> = fn(Vec<Arc<Document<V>>>) -> Option<Arc<Document<V>>>;
 pub struct Replicas<V> {
     pods: Children<Pod>,
     owners: Owners<V>,
+    /// Only ReplicaSets look at the pods of their siblings, as upstream's do.
+    siblings: Option<Children<Document<V>>>,
     arbiter: Arbiter<V>,
     burst: usize,
 }
 
-impl<V: View + Deref<Target = ReplicaOwner>> Replicas<V> {
+impl<V: View + Selecting + Deref<Target = ReplicaOwner>> Replicas<V> {
     /// A controller called `name` that creates or deletes at most `burst` pods in one sync.
     pub fn controller(
         name: &str,
@@ -52,11 +53,27 @@ impl<V: View + Deref<Target = ReplicaOwner>> Replicas<V> {
         burst: usize,
         arbiter: Arbiter<V>,
     ) -> Controller<Self> {
-        let adopters = Owners::new(owners);
+        let siblings = (V::RESOURCE == ReplicaSet::RESOURCE).then(|| Children::new(owners));
         Builder::with_queue_name(name, queue_name, client, owners)
-            .owns_on(pods, matters)
-            .watches(pods, move |change| adopters.interested_in(change))
-            .build(Self { pods: Children::new(pods), owners: Owners::new(owners), arbiter, burst })
+            // One that has pods after all is woken by them.
+            .only_on(|change| !change.object().is_dormant())
+            .owns_on(pods, |change| pods::changed(change, Pod::is_active))
+            .watches(pods, adopters(owners))
+            .build(Self { pods: Children::new(pods), owners: Owners::new(owners), siblings, arbiter, burst })
+    }
+
+    /// Counts the active pods of all the owners that have the same controller as `owner`.
+    fn crowds(&self, owner: &Meta) -> Crowds {
+        let (mut crowds, namespace) = (Crowds::new(), &owner.key.namespace);
+        let Some((siblings, parent)) = self.siblings.as_ref().zip(owner.controller()) else { return crowds };
+        for sibling in siblings.controlled_by(namespace, &parent.uid) {
+            for pod in
+                self.pods.controlled_by(namespace, &sibling.meta().uid).iter().filter(|pod| pod.is_active())
+            {
+                *crowds.entry(pod.node_name.to_string()).or_default() += 1;
+            }
+        }
+        crowds
     }
 
     fn wins(&self, owner: &Meta, orphan: &Pod) -> bool {
@@ -65,18 +82,14 @@ impl<V: View + Deref<Target = ReplicaOwner>> Replicas<V> {
     }
 }
 
-impl<V: View + Deref<Target = ReplicaOwner>> Reconciler for Replicas<V> {
+impl<V: View + Selecting + Deref<Target = ReplicaOwner>> Reconciler for Replicas<V> {
     type Object = Document<V>;
     type State = CreatePause;
 
     fn sync(&self, owner: &Document<V>, pause: &mut CreatePause, writer: &mut Writer<'_>) -> Result<Next> {
         let meta = owner.meta();
         let candidates = self.pods.candidates(meta, &owner.selector);
-        if let Some(notice) =
-            pause.observe(&candidates, &owner.selector, || template::fingerprint(owner), Instant::now())
-        {
-            writer.event(Severity::Warning, "ReplacementBackOff", &notice);
-        }
+        pause.review(owner, &candidates, writer);
 
         let mut claims =
             Claims::plan(meta, &owner.selector, candidates.into_iter().filter(|pod| pod.is_active()));
@@ -85,14 +98,12 @@ impl<V: View + Deref<Target = ReplicaOwner>> Reconciler for Replicas<V> {
 
         let (now, paused_for) = (Timestamp::now(), pause.remaining(Instant::now()));
         let wanted = if meta.is_terminating() { pods.len() } else { owner.replicas as usize };
-        let failure =
-            match Scaling::plan(wanted, &pods, self.burst, |pod| writer.may_have_deleted(&pod.meta), now) {
-                Scaling::Create(count) if paused_for.is_none() => {
-                    scaling::create(owner, count, pause, writer).err()
-                }
-                Scaling::Delete(victims) => scaling::delete(&victims, writer).err(),
-                Scaling::Create(_) | Scaling::Nothing => None,
-            };
+        let may_be_gone = |pod: &Pod| writer.may_have_deleted(&pod.meta);
+        let failure = match Scaling::plan(wanted, &pods, self.burst, may_be_gone, || self.crowds(meta), now) {
+            Scaling::Create(count) if paused_for.is_none() => scaling::create(owner, count, pause, writer),
+            Scaling::Delete(victims) => scaling::delete(&victims, &pods, now, writer),
+            Scaling::Create(_) | Scaling::Nothing => None,
+        };
 
         let status = status::calculate(owner, meta.generation, &pods, failure.as_ref(), now);
         if status != owner.status {
@@ -105,19 +116,9 @@ impl<V: View + Deref<Target = ReplicaOwner>> Reconciler for Replicas<V> {
             return Err(failure.into());
         }
         Ok(Next::earliest([
-            status::next_available_in(owner, &pods, now),
+            pods::next_available_in(&pods, owner.min_ready_seconds, now),
             pause.remaining(Instant::now()).or(paused_for.map(|_| Duration::ZERO)),
             (left_to_rivals > 0).then_some(CONTEST_RECHECK),
         ]))
     }
-}
-
-/// Whether a change can alter what the pod's owner does or reports. Most status updates cannot.
-fn matters(change: &Change<Pod>) -> bool {
-    let new = change.object();
-    change.previous().is_none_or(|old| {
-        (old.is_active(), old.ready, old.ready_since) != (new.is_active(), new.ready, new.ready_since)
-            || (&old.meta.uid, &old.meta.labels, &old.meta.owners)
-                != (&new.meta.uid, &new.meta.labels, &new.meta.owners)
-    })
 }

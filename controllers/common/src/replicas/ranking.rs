@@ -1,26 +1,33 @@
 //! Which pods go first when scaling down.
 
 use std::cmp::{Ordering, Reverse};
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 use kcm_model::{Phase, Pod};
 
-/// Sorts pods so that those whose loss costs least come first.
-pub(super) fn deletion_order(mut pods: Vec<&Pod>, now: Timestamp) -> Vec<&Pod> {
-    // The cache's order is arbitrary, and ties should not be.
-    pods.sort_unstable_by_key(|pod| &pod.meta.key.name);
-    merge_sort(&pods, &|a, b| compare(a, b, now))
+/// How many related pods each node has.
+pub(super) type Crowds = HashMap<String, usize>;
+
+/// How far a pod has come towards serving.
+pub fn usefulness(pod: &Pod) -> impl Ord + use<> {
+    let phase = match pod.phase {
+        Phase::Unknown => 1,
+        Phase::Running => 2,
+        Phase::Pending | Phase::Succeeded | Phase::Failed => 0,
+    };
+    (!pod.node_name.is_empty(), phase, pod.ready)
 }
 
-fn compare(a: &Pod, b: &Pod, now: Timestamp) -> Ordering {
-    let usefulness = |pod: &Pod| {
-        let phase = match pod.phase {
-            Phase::Unknown => 1,
-            Phase::Running => 2,
-            Phase::Pending | Phase::Succeeded | Phase::Failed => 0,
-        };
-        (!pod.node_name.is_empty(), phase, pod.ready, pod.deletion_cost)
-    };
+/// Sorts pods so that those whose loss costs least come first.
+pub(super) fn deletion_order<'a>(mut pods: Vec<&'a Pod>, crowds: &Crowds, now: Timestamp) -> Vec<&'a Pod> {
+    // The cache's order is arbitrary, and ties should not be.
+    pods.sort_unstable_by_key(|pod| &pod.meta.key.name);
+    merge_sort(&pods, &|a, b| compare(a, b, crowds, now))
+}
+
+fn compare(a: &Pod, b: &Pod, crowds: &Crowds, now: Timestamp) -> Ordering {
+    let worth = |pod: &Pod| (usefulness(pod), pod.deletion_cost, Reverse(crowds.get(&*pod.node_name)));
     let restarts = |pod: &Pod| Reverse((pod.restarts, pod.sidecar_restarts));
     // Younger first, on a logarithmic scale. Among pods of about one age the UID picks at random.
     let by_age = |since: fn(&Pod) -> Option<Timestamp>| match (since(a), since(b)) {
@@ -29,7 +36,7 @@ fn compare(a: &Pod, b: &Pod, now: Timestamp) -> Ordering {
         }
         (x, y) => x.is_some().cmp(&y.is_some()),
     };
-    (usefulness(a).cmp(&usefulness(b)))
+    (worth(a).cmp(&worth(b)))
         .then_with(|| by_age(|pod| pod.ready_since))
         .then_with(|| restarts(a).cmp(&restarts(b)))
         .then_with(|| by_age(|pod| pod.meta.created))
@@ -67,6 +74,10 @@ mod tests {
 
     const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
 
+    fn crowds() -> Crowds {
+        Crowds::from([("n".to_owned(), 1), ("crowded".to_owned(), 2)])
+    }
+
     fn ago(seconds: i64) -> Option<Timestamp> {
         Some(Timestamp::constant(NOW.as_second() - seconds, 0))
     }
@@ -95,6 +106,8 @@ mod tests {
             (unready(Phase::Running), Pod { deletion_cost: -5, ..base() }),
             (Pod { deletion_cost: -5, ..base() }, ready("0", 1, 9)),
             (base(), Pod { deletion_cost: 100, ..ready("0", 1, 9) }),
+            (base(), Pod { node_name: "crowded".into(), deletion_cost: 1, ..base() }),
+            (Pod { node_name: "crowded".into(), ..base() }, ready("0", 1, 9)),
             (Pod { ready_since: None, ..base() }, ready("0", -5, 0)),
             (ready("9", -5, 0), ready("1", 1, 0)),
             (ready("9", 33, 0), ready("1", 36, 0)),
@@ -104,18 +117,18 @@ mod tests {
             (created("9", 33), created("1", 36)),
             (created("1", 66), created("9", 62)),
         ] {
-            assert_eq!(deletion_order(vec![&second, &first], NOW), [&first, &second]);
-            assert_eq!(deletion_order(vec![&first, &second], NOW), [&first, &second]);
+            assert_eq!(deletion_order(vec![&second, &first], &crowds(), NOW), [&first, &second]);
+            assert_eq!(deletion_order(vec![&first, &second], &crowds(), NOW), [&first, &second]);
         }
-        assert_eq!(compare(&created("1", 60), &created("9", 60), NOW), Ordering::Equal);
+        assert_eq!(compare(&created("1", 60), &created("9", 60), &crowds(), NOW), Ordering::Equal);
     }
 
     #[test]
     fn a_cyclic_order_still_yields_every_pod_once() {
         let cycle = [ready("3", 40, 5), ready("1", 40, 0), ready("2", 50, 0)];
-        assert!((0..3).all(|n| compare(&cycle[n], &cycle[(n + 1) % 3], NOW).is_lt()));
+        assert!((0..3).all(|n| compare(&cycle[n], &cycle[(n + 1) % 3], &crowds(), NOW).is_lt()));
         let pods: Vec<_> = cycle.iter().cycle().take(300).cloned().collect();
-        let order = deletion_order(pods.iter().collect(), NOW);
+        let order = deletion_order(pods.iter().collect(), &crowds(), NOW);
         assert_eq!(order.len(), 300);
         assert_eq!(order.into_iter().map(std::ptr::from_ref).collect::<HashSet<_>>().len(), 300);
     }

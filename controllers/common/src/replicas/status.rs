@@ -1,12 +1,11 @@
 //! The status that an owner's pods add up to.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kcm_model::{Condition, Pod, ReplicaOwner, ReplicaStatus};
 
-use super::scaling::Failure;
+use crate::pods::Failure;
 
 /// The type of the condition that is True while pods cannot be created or deleted.
 pub const REPLICA_FAILURE: &str = "ReplicaFailure";
@@ -33,30 +32,18 @@ pub(super) fn calculate(
             .filter(|pod| pod.meta.labels.includes(&owner.template_labels))
             .count(),
         ready_replicas: pods.iter().filter(|pod| pod.ready).count(),
-        available_replicas: waits(owner, pods, now).filter(Duration::is_zero).count(),
+        available_replicas: pods.iter().filter(|pod| pod.is_available(owner.min_ready_seconds, now)).count(),
         observed_generation: generation,
         conditions,
     }
 }
 
-/// When the next ready pod becomes available, which no event will announce.
-pub(super) fn next_available_in(owner: &ReplicaOwner, pods: &[Arc<Pod>], now: Timestamp) -> Option<Duration> {
-    waits(owner, pods, now).filter(|wait| !wait.is_zero()).min()
-}
-
-/// For each ready pod, how long until it is available. One without a transition time never gets closer.
-fn waits(owner: &ReplicaOwner, pods: &[Arc<Pod>], now: Timestamp) -> impl Iterator<Item = Duration> {
-    let required = SignedDuration::from_secs(owner.min_ready_seconds.into());
-    pods.iter().filter(|pod| pod.ready).map(move |pod| {
-        let ready_for =
-            pod.ready_since.filter(|_| !required.is_zero()).map(|since| now.duration_since(since));
-        Duration::try_from(required - ready_for.unwrap_or_default()).unwrap_or_default()
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
+    use crate::pods::next_available_in;
 
     const fn at(second: i64) -> Timestamp {
         Timestamp::constant(second, 0)
@@ -79,7 +66,7 @@ mod tests {
             let pods: Vec<_> = ready_since.iter().map(ready).chain([Pod::default()]).map(Arc::new).collect();
             let status = calculate(&owner, 1, &pods, None, at(now));
             assert_eq!((status.ready_replicas, status.available_replicas), (ready_since.len(), available));
-            assert_eq!(next_available_in(&owner, &pods, at(now)), next.map(Duration::from_secs));
+            assert_eq!(next_available_in(&pods, min_ready_seconds, at(now)), next.map(Duration::from_secs));
         }
     }
 

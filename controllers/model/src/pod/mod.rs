@@ -1,13 +1,19 @@
 //! The compact view of a Pod. It holds what controllers read and nothing else.
 
+mod details;
+mod requests;
 mod resources;
 mod wire;
 
+use std::time::Duration;
+
 use compact_str::CompactString;
-use jiff::Timestamp;
+pub use details::{Details, Exit, JobRun, Unready};
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1;
 use kcm_client::{Accept, DecodeError, Encoded, Resource};
 use kcm_informer::{Cached, Meta, Typed};
+pub use requests::ContainerRequests;
 
 use crate::ResourceList;
 
@@ -52,6 +58,12 @@ pub struct Pod {
     pub is_evicted: bool,
     /// What quota goes by.
     pub footprint: Footprint,
+    /// `status.startTime`
+    pub started: Option<Timestamp>,
+    /// What each container requests.
+    pub container_requests: ContainerRequests,
+    /// Read these through [`Pod::details`].
+    pub details: Option<Box<Details>>,
 }
 
 /// What a pod takes, and which quota scopes it falls in.
@@ -75,6 +87,29 @@ impl Pod {
     /// Whether the pod counts as a replica: not finished and not being deleted.
     pub fn is_active(&self) -> bool {
         !self.meta.is_terminating() && !self.has_finished()
+    }
+
+    /// Whether the pod is running and ready.
+    pub fn is_serving(&self) -> bool {
+        self.phase == Phase::Running && self.ready
+    }
+
+    /// How long until a ready pod is available; zero if it is. One without a transition time never gets closer.
+    pub fn available_in(&self, min_ready_seconds: u32, now: Timestamp) -> Option<Duration> {
+        let required = SignedDuration::from_secs(min_ready_seconds.into());
+        let ready_for =
+            self.ready_since.filter(|_| !required.is_zero()).map(|since| now.duration_since(since));
+        self.ready.then(|| Duration::try_from(required - ready_for.unwrap_or_default()).unwrap_or_default())
+    }
+
+    /// Whether the pod has been ready for long enough.
+    pub fn is_available(&self, min_ready_seconds: u32, now: Timestamp) -> bool {
+        self.available_in(min_ready_seconds, now) == Some(Duration::ZERO)
+    }
+
+    /// What most pods have nothing to say about.
+    pub fn details(&self) -> &Details {
+        self.details.as_deref().unwrap_or(&details::NONE)
     }
 
     /// Whether the pod has succeeded or failed, which is final.

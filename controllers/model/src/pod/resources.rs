@@ -11,7 +11,7 @@ use super::wire::{Container, ContainerStatus, Spec, Status};
 use crate::{Quantity, ResourceList};
 
 /// One entry of a `ResourceList`.
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct Amount {
     #[prost(bytes = "bytes", tag = "1")]
     name: Bytes,
@@ -19,7 +19,7 @@ pub(super) struct Amount {
     quantity: QuantityText,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct QuantityText {
     #[prost(bytes = "bytes", tag = "1")]
     text: Bytes,
@@ -30,7 +30,7 @@ pub(super) struct Requirements {
     #[prost(message, repeated, tag = "1")]
     limits: Vec<Amount>,
     #[prost(message, repeated, tag = "2")]
-    requests: Vec<Amount>,
+    pub requests: Vec<Amount>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +42,7 @@ pub(super) enum Side {
 type Totals<'a> = BTreeMap<&'a [u8], Quantity>;
 
 impl Amount {
-    fn parse(&self) -> Result<(&[u8], Quantity), DecodeError> {
+    pub fn parse(&self) -> Result<(&[u8], Quantity), DecodeError> {
         let quantity = str::from_utf8(&self.quantity.text).ok().and_then(|text| text.parse().ok());
         Ok((
             &self.name,

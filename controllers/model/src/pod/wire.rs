@@ -6,7 +6,7 @@ use kcm_informer::wire::{ObjectMeta, Time, text};
 use prost::Message;
 
 use super::resources::{Amount, Requirements, Side};
-use super::{Footprint, Phase};
+use super::{ContainerRequests, Details, Footprint, Phase};
 
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// How a kubelet starts `status.message` when it refuses a pod.
@@ -29,9 +29,9 @@ pub(super) struct Spec {
     #[prost(int64, optional, tag = "5")]
     active_deadline_seconds: Option<i64>,
     #[prost(bytes = "bytes", tag = "10")]
-    node_name: Bytes,
+    pub node_name: Bytes,
     #[prost(message, required, tag = "18")]
-    affinity: Affinity,
+    pub affinity: Affinity,
     #[prost(message, repeated, tag = "20")]
     pub init_containers: Vec<Container>,
     #[prost(bytes = "bytes", tag = "24")]
@@ -53,7 +53,10 @@ pub(super) struct Container {
 }
 
 #[derive(Message)]
-struct Affinity {
+pub(super) struct Affinity {
+    /// Decoded only for a pod that has no node yet.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub node_affinity: Bytes,
     #[prost(message, required, tag = "2")]
     pod_affinity: PodAffinity,
     #[prost(message, required, tag = "3")]
@@ -87,11 +90,13 @@ pub(super) struct Status {
     #[prost(bytes = "bytes", tag = "1")]
     phase: Bytes,
     #[prost(message, repeated, tag = "2")]
-    conditions: Vec<Condition>,
+    pub conditions: Vec<Condition>,
     #[prost(bytes = "bytes", tag = "3")]
     message: Bytes,
     #[prost(bytes = "bytes", tag = "4")]
     reason: Bytes,
+    #[prost(message, required, tag = "7")]
+    start_time: Time,
     #[prost(message, repeated, tag = "8")]
     pub container_statuses: Vec<ContainerStatus>,
     #[prost(bytes = "bytes", tag = "9")]
@@ -101,27 +106,43 @@ pub(super) struct Status {
 }
 
 #[derive(Message)]
-struct Condition {
+pub(super) struct Condition {
     #[prost(bytes = "bytes", tag = "1")]
-    r#type: Bytes,
+    pub r#type: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
-    status: Bytes,
+    pub status: Bytes,
     #[prost(message, required, tag = "4")]
-    last_transition_time: Time,
+    pub last_transition_time: Time,
     #[prost(bytes = "bytes", tag = "5")]
-    reason: Bytes,
+    pub reason: Bytes,
 }
 
 #[derive(Message)]
 pub(super) struct ContainerStatus {
     #[prost(bytes = "bytes", tag = "1")]
     pub name: Bytes,
+    #[prost(message, required, tag = "2")]
+    pub state: ContainerState,
     #[prost(int32, tag = "5")]
-    restart_count: i32,
+    pub restart_count: i32,
     #[prost(message, repeated, tag = "10")]
     pub allocated_resources: Vec<Amount>,
     #[prost(message, optional, tag = "11")]
     pub resources: Option<Requirements>,
+}
+
+#[derive(Message)]
+pub(super) struct ContainerState {
+    #[prost(message, optional, tag = "3")]
+    pub terminated: Option<Terminated>,
+}
+
+#[derive(Message)]
+pub(super) struct Terminated {
+    #[prost(int32, tag = "1")]
+    pub exit_code: i32,
+    #[prost(message, required, tag = "6")]
+    pub finished_at: Time,
 }
 
 impl Container {
@@ -130,7 +151,17 @@ impl Container {
     }
 }
 
+impl Spec {
+    pub fn has_sidecar(&self, name: &[u8]) -> bool {
+        self.init_containers.iter().any(|container| container.name == name && container.is_sidecar())
+    }
+}
+
 impl Status {
+    pub fn condition(&self, r#type: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.r#type == r#type)
+    }
+
     pub fn is_resize_infeasible(&self) -> bool {
         self.conditions.iter().any(|c| c.r#type == "PodResizePending" && c.reason == "Infeasible")
     }
@@ -146,7 +177,7 @@ impl PodAffinity {
 impl TryFrom<Pod> for super::Pod {
     type Error = DecodeError;
 
-    fn try_from(Pod { metadata, spec, status }: Pod) -> Result<Self, DecodeError> {
+    fn try_from(Pod { mut metadata, spec, status }: Pod) -> Result<Self, DecodeError> {
         let phase = match &*status.phase {
             b"Unknown" => Phase::Unknown,
             b"Running" => Phase::Running,
@@ -154,10 +185,8 @@ impl TryFrom<Pod> for super::Pod {
             b"Failed" => Phase::Failed,
             _ => Phase::Pending,
         };
-        let ready = status.conditions.iter().find(|c| c.r#type == "Ready").filter(|c| c.status == "True");
-        let is_sidecar = |status: &&ContainerStatus| {
-            spec.init_containers.iter().any(|c| c.name == status.name && c.is_sidecar())
-        };
+        let ready = status.condition("Ready").filter(|condition| condition.status == "True");
+        let is_sidecar = |status: &&ContainerStatus| spec.has_sidecar(&status.name);
         let never_ran = status.message.starts_with(REJECTED) || status.container_statuses.is_empty();
         let footprint = Footprint {
             requests: Side::Requests.total(&spec, &status)?,
@@ -168,8 +197,11 @@ impl TryFrom<Pod> for super::Pod {
             has_cross_namespace_affinity: spec.affinity.pod_affinity.crosses_namespaces()
                 || spec.affinity.pod_anti_affinity.crosses_namespaces(),
         };
-        Ok(Self {
+        let mut pod = Self {
             footprint,
+            started: status.start_time.timestamp(),
+            container_requests: ContainerRequests::of(&spec),
+            details: None,
             is_evicted: phase == Phase::Failed && status.reason == "Evicted",
             node_name: text(&spec.node_name),
             phase,
@@ -179,8 +211,10 @@ impl TryFrom<Pod> for super::Pod {
             restarts: most_restarts(status.container_statuses.iter()),
             sidecar_restarts: most_restarts(status.init_container_statuses.iter().filter(is_sidecar)),
             rejection: (phase == Phase::Failed && never_ran).then(|| text(&status.reason).as_str().into()),
-            meta: metadata.into(),
-        })
+            meta: metadata.take_meta(),
+        };
+        pod.details = Details::of(&pod, &metadata, &spec, &status)?;
+        Ok(pod)
     }
 }
 

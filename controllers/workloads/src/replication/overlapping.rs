@@ -12,9 +12,7 @@ pub struct OverlappingControllers(Vec<Arc<ReplicationController>>);
 impl OverlappingControllers {
     /// Sorts `controllers`.
     pub fn new(mut controllers: Vec<Arc<ReplicationController>>) -> Self {
-        controllers.sort_by(|a, b| {
-            (a.meta().created, &a.meta().key.name).cmp(&(b.meta().created, &b.meta().key.name))
-        });
+        controllers.sort_by(|a, b| a.meta().seniority().cmp(&b.meta().seniority()));
         Self(controllers)
     }
 
@@ -41,7 +39,7 @@ mod tests {
     fn controller(name: &str, created: &str, deleted: Option<&str>) -> Arc<ReplicationController> {
         let object = json!({
             "metadata": {"name": name, "creationTimestamp": format!("2025-01-01T{created}Z"), "deletionTimestamp": deleted},
-            "spec": {"replicas": 1, "selector": {}, "template": {"metadata": {"labels": {}}}},
+            "spec": {"replicas": 1, "selector": {}, "template": {"metadata": {"labels": {}}, "spec": {}}},
         });
         Arc::new(ReplicationController::decode(&(&object).into()).unwrap())
     }

@@ -63,8 +63,8 @@ fn a_dead_webhook_holds_orphaning_and_foreground_deletions_and_its_own_count() {
 #[test]
 fn a_dead_aggregated_api_holds_them_too_unless_it_serves_metrics() {
     let plot = Estate::start().plot();
-    plot.estate.aggregate("dead.example.com", free_port());
-    plot.estate.aggregate("external.metrics.k8s.io", free_port());
+    plot.estate.plane.aggregate("dead.example.com/v1", free_port());
+    plot.estate.plane.aggregate("external.metrics.k8s.io/v1", free_port());
     hold_deletions(&plot, "dead.example.com/v1");
     let (status, plan) = plot.estate.plan(&[]);
     assert!(status == Some(2) && plan.contains("cannot read API dead.example.com/v1"), "{plan}");
@@ -108,7 +108,7 @@ fn a_namespace_is_not_finalized_over_what_cannot_be_seen() {
 #[test]
 fn an_aggregated_api_that_discovery_leaves_out_is_not_taken_for_absent() {
     let plot = Estate::prepare().plot();
-    plot.estate.aggregate("unlisted.example.com", free_port());
+    plot.estate.plane.aggregate("unlisted.example.com/v1", free_port());
     plot.estate.proxy.rewrite(br#"{"name":"unlisted.example.com"}"#, br#"{"name":"metrics.k8s.io"}"#);
     plot.estate.start_manager(&[]);
     hold_deletions(&plot, "unlisted.example.com/v1");

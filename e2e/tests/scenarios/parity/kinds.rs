@@ -47,7 +47,7 @@ fn an_aggregated_api_is_collected_and_while_it_is_dead_holds_up_namespaces_but_n
     backend.admin().define(&widgets);
     backend.admin().create(&objects::NAMESPACES, "", &json!({"metadata": {"name": plot.name}}));
     let front = Proxy::start(&backend, "", Protocol::Http2);
-    estate.aggregate(widgets.group(), front.url().rsplit(':').next().unwrap().parse().unwrap());
+    estate.plane.aggregate(&widgets.api_version, front.port());
     estate.api.await_served(&widgets);
 
     let owner = plot.add(&CONFIG_MAPS, "owner", &[]);

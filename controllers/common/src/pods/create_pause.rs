@@ -4,8 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kcm_informer::Uid;
-use kcm_model::{Pod, Selector};
+use kcm_client::events::Severity;
+use kcm_informer::{Document, Uid};
+use kcm_model::{Pod, Selecting, Selector};
+use kcm_runtime::Writer;
+
+use super::{Creation, template};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
@@ -29,21 +33,36 @@ pub struct CreatePause {
 }
 
 impl CreatePause {
-    pub(super) fn created(&mut self, pod: Uid, template: u64) {
+    /// Judges the owner's pods, finished ones included, and records an Event if a pause begins.
+    pub fn review<V: Selecting>(&mut self, owner: &Document<V>, pods: &[Arc<Pod>], writer: &Writer<'_>) {
+        if let Some(notice) =
+            self.observe(pods, owner.selector(), || template::fingerprint(owner), Instant::now())
+        {
+            writer.event(Severity::Warning, "ReplacementBackOff", &notice);
+        }
+    }
+
+    /// Puts the pods that the owner has just made on trial.
+    pub fn note<V>(&mut self, owner: &Document<V>, creation: &Creation) {
+        let template = template::fingerprint(owner);
+        creation.pods.iter().for_each(|pod| self.created(pod.uid.clone(), template));
+        if creation.is_namespace_terminating {
+            self.until = Some(Instant::now() + TERMINATING_NAMESPACE_PAUSE);
+        }
+    }
+
+    /// What is left of the pause, if there is one.
+    pub fn remaining(&self, now: Instant) -> Option<Duration> {
+        self.until.filter(|&until| until > now).map(|until| until - now)
+    }
+
+    fn created(&mut self, pod: Uid, template: u64) {
         self.on_trial.insert(pod, self.round);
         self.template = template;
     }
 
-    pub(super) fn namespace_is_terminating(&mut self, now: Instant) {
-        self.until = Some(now + TERMINATING_NAMESPACE_PAUSE);
-    }
-
-    pub(super) fn remaining(&self, now: Instant) -> Option<Duration> {
-        self.until.filter(|&until| until > now).map(|until| until - now)
-    }
-
-    /// Judges the owner's pods, finished ones included. Returns an Event's message if a pause begins.
-    pub(super) fn observe(
+    /// Returns an Event's message if a pause begins.
+    fn observe(
         &mut self,
         pods: &[Arc<Pod>],
         selector: &Selector,

@@ -1,0 +1,89 @@
+//! Replacing an object or its status with an edited copy of its own JSON.
+
+use kcm_client::{Accept, DecodeError, Error, Path, Request};
+use kcm_informer::{Cached, Document, Meta, View};
+use serde_json::{Map, Value};
+
+use crate::Writer;
+use crate::plan::Step;
+use crate::writer::path;
+
+impl Writer<'_> {
+    /// Sets some top-level fields of an object and keeps the others. It is a conflict if the cache is behind.
+    pub fn update<V: View>(&mut self, object: &Document<V>, fields: &Value) -> Result<Meta, Error> {
+        self.update_sections(object, None, &[(&[], fields)])
+    }
+
+    /// Like [`Writer::update`], for the fields within `section` that a subresource writes.
+    pub fn update_through<V: View>(
+        &mut self,
+        object: &Document<V>,
+        subresource: &str,
+        section: &str,
+        fields: &Value,
+    ) -> Result<Meta, Error> {
+        self.update_sections(object, Some(subresource), &[(&[section], fields)])
+    }
+
+    /// Sets some fields of an object's status and keeps the others. After a failure it reads the object afresh
+    /// and tries once more. Callers leave out a write that would change nothing.
+    pub fn update_status<V: View>(&mut self, object: &Document<V>, fields: &Value) -> Result<Meta, Error> {
+        self.update_through(object, "status", "status", fields).or_else(|failure| {
+            let fresh = self.get::<Document<V>>(&V::RESOURCE, &object.meta().key)?;
+            if fresh.meta().uid == object.meta().uid {
+                self.update_through(&fresh, "status", "status", fields)
+            } else {
+                Err(failure)
+            }
+        })
+    }
+
+    /// Like [`Writer::update`], for several sections, each named by the keys that lead to it.
+    ///
+    /// The whole document is sent, since a PUT to `/status` also replaces metadata.
+    pub fn update_sections<V: View>(
+        &mut self,
+        object: &Document<V>,
+        subresource: Option<&str>,
+        sections: &[(&[&str], &Value)],
+    ) -> Result<Meta, Error> {
+        let (meta, mut document) = (object.meta(), self.json_of(object)?);
+        let before = self.is_planning().then(|| document.clone());
+        for (keys, fields) in sections {
+            let (section, fields) = section(&mut document, keys)
+                .zip(fields.as_object())
+                .ok_or_else(|| DecodeError::new("expected a JSON object"))?;
+            section.extend(fields.clone());
+        }
+        if let Some(before) = before {
+            self.drafted(&V::RESOURCE, &meta.key, || Step::Update { before, after: document });
+            return Ok(meta.clone());
+        }
+        let path = subresource.into_iter().fold(path(&V::RESOURCE, &meta.key), Path::join);
+        let reply = self.client.call(Request::replace(path, &document).accept(Accept::Metadata));
+        self.confirm(&V::RESOURCE, reply, Some(&meta.version))
+    }
+
+    /// A document's JSON. That of a dormant one is read from the server, and given the cached UID and version,
+    /// so that writing it back fails if the object has changed.
+    pub fn json_of<V: View>(&self, object: &Document<V>) -> Result<Value, Error> {
+        if !object.is_dormant() {
+            return Ok(object.parse()?);
+        }
+        let meta = object.meta();
+        let mut whole: Value = self.read(path(&V::RESOURCE, &meta.key), &[])?.json()?;
+        let metadata =
+            section(&mut whole, &["metadata"]).ok_or_else(|| DecodeError::new("expected a JSON object"))?;
+        metadata.remove("managedFields");
+        metadata.insert("uid".to_owned(), (*meta.uid).into());
+        metadata.insert("resourceVersion".to_owned(), meta.version.as_str().into());
+        Ok(whole)
+    }
+}
+
+/// The object that `keys` lead to, which is made if it is missing.
+fn section<'a>(document: &'a mut Value, keys: &[&str]) -> Option<&'a mut Map<String, Value>> {
+    keys.iter().try_fold(document.as_object_mut()?, |parent, &key| {
+        parent.entry(key).or_insert_with(|| Map::new().into()).as_object_mut()
+    })
+}
