@@ -39,6 +39,7 @@ pub use runner::WorkKey;
 pub use scales::Scale;
 pub use task_builder::TaskBuilder;
 pub use tasks::{Task, Tasks};
+pub use updates::IfChanged;
 pub use writer::Writer;
 
 /// Moves the cluster towards what one kind of object asks for.

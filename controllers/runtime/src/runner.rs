@@ -66,6 +66,7 @@ pub(crate) struct Outcome {
     pub result: Result<Next>,
     pub has_panicked: bool,
     pub waits_for: Option<String>,
+    pub retry_within: Option<Duration>,
 }
 
 impl<K: WorkKey> Runner<K> {
@@ -145,12 +146,14 @@ impl<K: WorkKey> Runner<K> {
             expectations,
             draft,
             waits_for: None,
+            retry_within: None,
         };
         let returned = catch_unwind(AssertUnwindSafe(|| work(&mut writer)));
         Outcome {
             has_panicked: returned.is_err(),
             result: returned.unwrap_or_else(|_| Err(anyhow!("the sync panicked"))),
             waits_for: writer.waits_for,
+            retry_within: writer.retry_within,
         }
     }
 
@@ -178,7 +181,10 @@ impl<K: WorkKey> Runner<K> {
                     tracing::warn!(error, "sync failed; will retry");
                 }
                 self.queue.add_rate_limited(key.clone());
-                self.longest_retry.into_iter().for_each(|delay| self.queue.add_after(key.clone(), delay));
+                self.longest_retry
+                    .into_iter()
+                    .chain(outcome.retry_within)
+                    .for_each(|delay| self.queue.add_after(key.clone(), delay));
             }
         }
     }

@@ -1,14 +1,47 @@
 //! Replacing an object or its status with an edited copy of its own JSON.
 
+use anyhow::Context;
 use kcm_client::{Accept, DecodeError, Error, Path, Request};
 use kcm_informer::{Cached, Document, Meta, View};
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::Writer;
 use crate::plan::Step;
 use crate::writer::path;
 
+/// What to do if an object has changed since its new status was worked out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfChanged {
+    /// Write it all the same, because it only reports.
+    Overwrite,
+    /// Fail, because it builds on the old status.
+    Fail,
+}
+
 impl Writer<'_> {
+    /// Writes a status that differs from `old`, and returns whether it did. An object that is gone is no failure.
+    pub fn change_status<V: View, S: PartialEq + Serialize>(
+        &mut self,
+        object: &Document<V>,
+        old: &S,
+        new: &S,
+        if_changed: IfChanged,
+    ) -> anyhow::Result<bool> {
+        if old == new {
+            return Ok(false);
+        }
+        let fields = serde_json::to_value(new)?;
+        let outcome = match if_changed {
+            IfChanged::Overwrite => self.update_status(object, &fields),
+            IfChanged::Fail => self.update_through(object, "status", "status", &fields),
+        };
+        match outcome {
+            Err(error) if error.proves_absent(&object.meta().key.name) => Ok(false),
+            outcome => outcome.map(|_| true).context("cannot update the status"),
+        }
+    }
+
     /// Sets some top-level fields of an object and keeps the others. It is a conflict if the cache is behind.
     pub fn update<V: View>(&mut self, object: &Document<V>, fields: &Value) -> Result<Meta, Error> {
         self.update_sections(object, None, &[(&[], fields)])

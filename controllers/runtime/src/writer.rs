@@ -24,6 +24,7 @@ pub struct Writer<'a> {
     /// Set while planning: writes go here and not to the server.
     pub(crate) draft: Option<&'a mut Draft>,
     pub(crate) waits_for: Option<String>,
+    pub(crate) retry_within: Option<Duration>,
 }
 
 impl Writer<'_> {
@@ -139,6 +140,11 @@ impl Writer<'_> {
     /// Whether this sync is part of a plan, for leaving out what only reports readings that never stand still.
     pub fn is_planning(&self) -> bool {
         self.draft.is_some()
+    }
+
+    /// Should this sync fail, the next comes no later than this. For deadlines, which a back-off must not miss.
+    pub fn retry_within(&mut self, limit: Option<Duration>) {
+        self.retry_within = limit;
     }
 
     /// Tells `/debug/explain` why this sync could not finish its work.

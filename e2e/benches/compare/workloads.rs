@@ -43,11 +43,10 @@ fn deployment(number: usize, replicas: usize, history: usize) -> Value {
     json!({"metadata": {"name": name}, "spec": spec})
 }
 
-/// Starts a manager, and waits until it has been through everything that exists.
+/// Starts a manager, and waits until it has synced a Deployment and then been idle for a second.
 fn rested(cluster: &Cluster, program: Program) -> Process {
     let (manager, _) = cluster.start_manager(program, Program::UNLIMITED);
     cluster.await_collector(&[SECRETS]);
-    // Deployments are queued in order, so the last one is done after the others.
     let namespace = cluster.plane.namespace("last");
     cluster.api.create(&DEPLOYMENTS, &namespace, &deployment(0, 0, 0));
     await_all(cluster, &DEPLOYMENTS, &namespace, 1, is_rolled_out);

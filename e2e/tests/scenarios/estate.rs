@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use kcm_client::{Request, Resource};
 use kcm_e2e::objects::{self, CONFIG_MAPS, DEFINITIONS, NAMESPACES, NODES, name};
-use kcm_e2e::proxy::{Protocol, Proxy};
+use kcm_e2e::proxy::{Action, Protocol, Proxy, Seen};
 use kcm_e2e::{
     Api, ControlPlane, Fleet, MetricsServer, Process, Program, User, free_port, wait_eq, wait_until,
     workloads,
@@ -17,10 +17,13 @@ use crate::scene::EMPTY_PLAN;
 
 pub const HOLD: &str = "example.com/hold";
 
+type Refusal = Box<dyn Fn(&Seen) -> bool + Send>;
+
 pub struct Estate {
     /// With the flags that it was started with.
     manager: Mutex<Option<(Process, Vec<String>)>>,
     port: u16,
+    refusals: Arc<Mutex<Vec<Refusal>>>,
     /// What workloads need.
     works: Option<(Fleet, MetricsServer)>,
     pub proxy: Proxy,
@@ -43,7 +46,15 @@ impl Estate {
     pub fn on(plane: ControlPlane) -> Arc<Self> {
         let (api, proxy) = (plane.admin(), Proxy::start(&plane, "", Protocol::Http2));
         api.create(&NODES, "", &json!({"metadata": {"name": "stand-in"}}));
-        Arc::new(Self { manager: Mutex::default(), port: free_port(), works: None, proxy, api, plane })
+        Arc::new(Self {
+            manager: Mutex::default(),
+            port: free_port(),
+            refusals: Arc::default(),
+            works: None,
+            proxy,
+            api,
+            plane,
+        })
     }
 
     /// Like [`Estate::prepare`], with three nodes and metrics. Its managers also run the workload controllers.
@@ -51,7 +62,15 @@ impl Estate {
         let plane = ControlPlane::start();
         let (api, proxy) = (plane.admin(), Proxy::start(&plane, "", Protocol::Http2));
         let works = Some((Fleet::start(&plane, 3), MetricsServer::start(&plane)));
-        Arc::new(Self { manager: Mutex::default(), port: free_port(), works, proxy, api, plane })
+        Arc::new(Self {
+            manager: Mutex::default(),
+            port: free_port(),
+            refusals: Arc::default(),
+            works,
+            proxy,
+            api,
+            plane,
+        })
     }
 
     pub fn start() -> Arc<Self> {
@@ -80,6 +99,16 @@ impl Estate {
             *shared = Arc::downgrade(&estate);
             estate
         })
+    }
+
+    /// From now on the manager may not make the requests that `is_refused` passes, nor those refused before.
+    pub fn refuse(&self, is_refused: impl Fn(&Seen) -> bool + Send + 'static) {
+        let refusals = self.refusals.clone();
+        refusals.lock().push(Box::new(is_refused));
+        self.proxy.intercept(move |seen| match refusals.lock().iter().any(|is_refused| is_refused(seen)) {
+            true => Action::refuse(403, "Forbidden", "against policy"),
+            false => Action::Forward,
+        });
     }
 
     pub fn metrics(&self) -> &MetricsServer {

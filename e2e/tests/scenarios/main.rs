@@ -2,6 +2,8 @@
 //!
 //! Those in `parity` pass on kube-controller-manager too (`make parity`). Those in `kcm` cover where we differ.
 
+#![allow(clippy::unwrap_used, reason = "the helpers of tests are tests too")]
+
 mod estate;
 mod https;
 mod kcm;

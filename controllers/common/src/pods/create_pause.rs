@@ -56,6 +56,11 @@ impl CreatePause {
         self.until.filter(|&until| until > now).map(|until| until - now)
     }
 
+    /// When to sync again, given what was left of the pause as this sync decided whether to create.
+    pub fn wake_in(&self, was_left: Option<Duration>) -> Option<Duration> {
+        self.remaining(Instant::now()).or(was_left.map(|_| Duration::ZERO))
+    }
+
     fn created(&mut self, pod: Uid, template: u64) {
         self.on_trial.insert(pod, self.round);
         self.template = template;

@@ -12,12 +12,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use jiff::Timestamp;
 use kcm_client::Client;
 use kcm_informer::{Cached, Document, Informer, Meta, Typed, View};
 use kcm_model::{Pod, ReplicaOwner, ReplicaSet, Selecting};
-use kcm_runtime::{Builder, Controller, Next, Reconciler, Result, Writer};
+use kcm_runtime::{Builder, Controller, IfChanged, Next, Reconciler, Result, Writer};
 use ranking::Crowds;
 pub use ranking::usefulness;
 use scaling::Scaling;
@@ -106,18 +105,13 @@ impl<V: View + Selecting + Deref<Target = ReplicaOwner>> Reconciler for Replicas
         };
 
         let status = status::calculate(owner, meta.generation, &pods, failure.as_ref(), now);
-        if status != owner.status {
-            match writer.update_status(owner, &serde_json::to_value(status)?) {
-                Err(error) if error.is_not_found() => {}
-                outcome => drop(outcome.context("cannot update the status")?),
-            }
-        }
+        writer.change_status(owner, &owner.status, &status, IfChanged::Overwrite)?;
         if let Some(failure) = failure {
             return Err(failure.into());
         }
         Ok(Next::earliest([
             pods::next_available_in(&pods, owner.min_ready_seconds, now),
-            pause.remaining(Instant::now()).or(paused_for.map(|_| Duration::ZERO)),
+            pause.wake_in(paused_for),
             (left_to_rivals > 0).then_some(CONTEST_RECHECK),
         ]))
     }

@@ -18,6 +18,9 @@ pub struct InvalidSelector(String);
 impl Selector {
     /// Checks a selector that the server may have stored unchecked. Only a valid one is safe to print into a query.
     pub fn validate(&self) -> Result<(), InvalidSelector> {
+        if *self == Self::nothing() {
+            return Ok(());
+        }
         self.requirements().try_for_each(|requirement| requirement.validate())
     }
 

@@ -29,23 +29,23 @@ fn family(counted: &str, timed: &str, help: &str, labels: &[&str]) -> Family {
     )
 }
 
-/// `change` is how the chosen size compares with the present one, or `None` after a failure.
-fn record((count, seconds): &Family, change: Option<Ordering>, more: &[&str], took: Duration) {
-    let outcome = match change {
-        Some(Ordering::Greater) => ["scale_up", "none"],
-        Some(Ordering::Less) => ["scale_down", "none"],
-        Some(Ordering::Equal) => ["none", "none"],
-        None => ["none", "internal"],
+/// `change` is how the chosen size compares with the present one.
+fn record((count, seconds): &Family, change: Ordering, went_well: bool, more: &[&str], took: Duration) {
+    let action = match change {
+        Ordering::Greater => "scale_up",
+        Ordering::Less => "scale_down",
+        Ordering::Equal => "none",
     };
-    let labels = [&outcome, more].concat();
+    let labels = [&[action, if went_well { "none" } else { "internal" }], more].concat();
     count.with_label_values(&labels).inc();
     seconds.with_label_values(&labels).observe(took.as_secs_f64());
 }
 
-pub(super) fn evaluated(change: Option<Ordering>, took: Duration) {
-    record(&EVALUATIONS, change, &[], took);
+pub(super) fn evaluated(change: Ordering, went_well: bool, took: Duration) {
+    record(&EVALUATIONS, change, went_well, &[], took);
 }
 
+/// `change` is `None` after a failure.
 pub(super) fn computed(kind: &str, change: Option<Ordering>, took: Duration) {
-    record(&COMPUTATIONS, change, &[kind], took);
+    record(&COMPUTATIONS, change.unwrap_or(Ordering::Equal), change.is_some(), &[kind], took);
 }

@@ -12,6 +12,7 @@ mod round;
 mod sizing;
 mod sources;
 
+use std::cmp::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -20,7 +21,7 @@ use kcm_client::{Client, Resource};
 use kcm_informer::{Discovery, Factory, Informer, ObjectKey};
 use kcm_model::autoscaler::{Reference, Spec};
 use kcm_model::{HorizontalPodAutoscaler, Pod};
-use kcm_runtime::{AnyController, Builder, Next, Reconciler, Result, Writer};
+use kcm_runtime::{AnyController, Builder, IfChanged, Next, Reconciler, Result, Writer};
 use overlap::Selectors;
 use pace::History;
 use round::Round;
@@ -89,21 +90,21 @@ impl Reconciler for Autoscaler {
         let mut round = Round { autoscaler: self, hpa, status: hpa.status.clone(), writer };
         let outcome = round.evaluate(&mut state.history);
         let Round { status, .. } = round;
-        metrics::evaluated(
-            outcome.as_ref().ok().map(|()| status.desired_replicas.cmp(&status.current_replicas)),
-            started.elapsed(),
-        );
+        let went_well = outcome.is_ok() && status.current_metrics.iter().all(|reading| reading["type"] != "");
+        let change = if outcome.is_ok() {
+            status.desired_replicas.cmp(&status.current_replicas)
+        } else {
+            Ordering::Equal
+        };
+        metrics::evaluated(change, went_well, started.elapsed());
         if let Err(error) = outcome {
             writer.waits_for(error.to_string());
         }
-        if status != hpa.status && !writer.is_planning() {
-            match writer.update_status(hpa, &serde_json::to_value(status)?) {
-                Err(error) if !error.is_not_found() => {
-                    writer.event(Warning, "FailedUpdateStatus", &error.to_string());
-                    return Err(error).context("cannot update the status");
-                }
-                _ => {}
-            }
+        if !writer.is_planning() {
+            let written = writer.change_status(hpa, &hpa.status, &status, IfChanged::Overwrite);
+            written.inspect_err(|error| {
+                writer.event(Warning, "FailedUpdateStatus", &error.root_cause().to_string())
+            })?;
         }
         Ok(Next::After(self.settings.sync_period.saturating_sub(started.elapsed())))
     }

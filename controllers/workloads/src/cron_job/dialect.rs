@@ -40,9 +40,9 @@ pub(super) fn parse(text: &str, default_zone: TimeZone) -> Result<Schedule, Stri
         }
     };
     if let Some(period) = text.strip_prefix("@every ") {
-        let period =
-            go_duration(period).map_err(|problem| format!("failed to parse duration {text}: {problem}"))?;
-        return Ok(Schedule::Every(period.as_secs().max(1) as i64));
+        let length = go_duration(period.strip_prefix('-').unwrap_or(period));
+        let length = length.map_err(|problem| format!("failed to parse duration {text}: {problem}"))?;
+        return Ok(Schedule::Every(if period.starts_with('-') { 1 } else { length.as_secs().max(1) as i64 }));
     }
     let spelled_out = match text {
         "@yearly" | "@annually" => "0 0 1 1 *",

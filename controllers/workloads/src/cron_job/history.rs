@@ -67,11 +67,13 @@ pub(super) fn review(cron: &CronJob, jobs: &[Arc<Job>], writer: &Writer<'_>) -> 
 
 pub(super) fn report_strangers(
     jobs: &[Arc<Job>],
-    status: &Status,
+    statuses: [&Status; 2],
     notices: &mut Notices,
     writer: &Writer<'_>,
 ) {
-    let is_stranger = |job: &&Arc<Job>| job.ending().is_none() && !is_listed(status, job.meta());
+    let is_stranger = |job: &&Arc<Job>| {
+        job.ending().is_none() && !statuses.iter().any(|status| is_listed(status, job.meta()))
+    };
     for job in jobs.iter().filter(is_stranger) {
         let message =
             format!("Saw a job that the controller did not create or forgot: {}", job.meta().key.name);

@@ -22,7 +22,7 @@ use kcm_common::pods::template::set;
 use kcm_informer::{Cached, Change, Factory, Informer, Meta, ObjectKey, Typed};
 use kcm_model::cron_job::{Concurrency, Status};
 use kcm_model::{CronJob, Job};
-use kcm_runtime::{AnyController, Builder, Next, Reconciler, Result, Writer};
+use kcm_runtime::{AnyController, Builder, IfChanged, Next, Reconciler, Result, Writer};
 use prometheus::HistogramVec;
 use schedule::Schedule;
 use serde_json::{Value, json};
@@ -108,18 +108,15 @@ impl Reconciler for Scheduler {
                 None => {}
             }
         }
-        history::report_strangers(&jobs, &status, &mut state.notices, writer);
-        if status != cron.status {
-            match writer.update_through(cron, "status", "status", &serde_json::to_value(&status)?) {
-                Err(error) if error.is_not_found() => return Ok(Next::Idle),
-                written => drop(written.context("cannot update the status")?),
-            }
-        }
+        let sleep = next.map(|next| {
+            Timestamp::now().duration_until(next).try_into().unwrap_or(Duration::ZERO).min(LONGEST_SLEEP)
+        });
+        writer.retry_within(sleep);
+        history::report_strangers(&jobs, [&cron.status, &status], &mut state.notices, writer);
+        writer.change_status(cron, &cron.status, &status, IfChanged::Fail)?;
         // Only now, since until the status has its time a Job is the only proof that it ran.
         outcome.and(history::prune(cron, &jobs, writer))?;
-        Ok(Next::earliest([next.map(|next| {
-            Timestamp::now().duration_until(next).try_into().unwrap_or(Duration::ZERO).min(LONGEST_SLEEP)
-        })]))
+        Ok(Next::earliest([sleep]))
     }
 }
 

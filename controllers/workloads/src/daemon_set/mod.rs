@@ -12,7 +12,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Context;
 use failures::Failures;
 use jiff::Timestamp;
 use kcm_client::Client;
@@ -23,7 +22,7 @@ use kcm_common::revisions::{self, History, REVISION_LABEL, Revisions};
 use kcm_informer::{Cached, Change, Factory, Informer, ObjectKey};
 use kcm_model::daemon_set::Status;
 use kcm_model::{ControllerRevision, DaemonSet, Node, Phase, Pod};
-use kcm_runtime::{AnyController, Builder, Next, Reconciler, Result, Writer};
+use kcm_runtime::{AnyController, Builder, IfChanged, Next, Reconciler, Result, Writer};
 use plan::Plan;
 use posts::Posts;
 
@@ -95,12 +94,7 @@ impl Reconciler for Spreader {
                 .or(set.status.collision_count),
             ..posts.status()
         };
-        if status != set.status {
-            match writer.update_status(set, &serde_json::to_value(status)?) {
-                Err(error) if !error.is_not_found() => return Err(error).context("cannot update the status"),
-                _ => {}
-            }
-        }
+        writer.change_status(set, &set.status, &status, IfChanged::Overwrite)?;
         outcome.map(|()| {
             Next::earliest([put_off, pods::next_available_in(&pods, set.spec.min_ready_seconds, now)])
         })

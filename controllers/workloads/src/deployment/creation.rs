@@ -19,14 +19,14 @@ use super::{report_resize, status};
 
 const LONGEST_NAME: usize = 253;
 
-/// Returns `false` if the name was taken. The next sync then tries another.
+/// Returns its name, unless that was taken. The next sync then tries another.
 pub(super) fn create(
     family: &Family<'_>,
     replicas: u32,
     status: &mut Status,
     now: Timestamp,
     writer: &mut Writer<'_>,
-) -> Result<bool> {
+) -> Result<Option<String>> {
     let (deployment, collisions) = (family.deployment, status.collision_count.unwrap_or_default());
     let key = ObjectKey::new(&deployment.meta().key.namespace, &name_and_hash(deployment, collisions).0);
     let name = key.name.as_str();
@@ -37,7 +37,7 @@ pub(super) fn create(
             }
             let message = format!("Created new replica set {name:?}");
             status::note_progress(deployment, status, ["True", "NewReplicaSetCreated", &message], now);
-            Ok(true)
+            Ok(Some(name.to_owned()))
         }
         Err(error) if error.is_already_exists() => {
             // One of ours that the cache lacks is from a create whose reply was lost.
@@ -48,7 +48,7 @@ pub(super) fn create(
                 "the cache does not show {name} yet"
             );
             status.collision_count = Some(collisions.saturating_add(1));
-            Ok(false)
+            Ok(None)
         }
         Err(error) => {
             if !error.has_cause("NamespaceTerminating") && !matches!(error, Error::Stopped) {

@@ -84,19 +84,22 @@ impl Reconciler for Deployer {
 
         let sizing = sizing::plan(&family, |set| self.has_running_pods(set));
         let mut status = status::before_sync(&family, now);
-        let mut revision = family.new.as_ref().map(|_| family.revision());
+        let mut new_name = family.new.as_ref().map(|new| new.meta().key.name.to_string());
         let mut outcome = Ok(());
         if sizing.phase != Phase::Ending {
             outcome = edit_sets(&family, &sizing, writer);
         }
         if let Some(replicas) = sizing.create.filter(|_| outcome.is_ok()) {
             outcome = creation::create(&family, replicas, &mut status, now, writer)
-                .map(|is_created| revision = is_created.then(|| family.revision()));
+                .map(|created| new_name = created);
         }
         if outcome.is_ok() {
-            status = status::after_sync(&family, &sizing, status, now);
+            status = status::after_sync(&family, &sizing, new_name.as_deref(), status, now);
         }
-        write_status(deployment, &status, revision, writer)?;
+        let deadline =
+            status::deadline_in(deployment, &status, now).filter(|_| sizing.phase == Phase::Rolling);
+        writer.retry_within(deadline);
+        write_status(deployment, &status, new_name.map(|_| family.revision()), writer)?;
         outcome?;
         if sizing.phase == Phase::Paused
             || (sizing.phase == Phase::Rolling && status::is_complete(deployment, &status))
@@ -107,9 +110,7 @@ impl Reconciler for Deployer {
                 .try_for_each(|outcome| outcome.map(drop))
                 .context("cannot delete an old ReplicaSet")?;
         }
-        Ok(Next::earliest([
-            status::deadline_in(deployment, &status, now).filter(|_| sizing.phase == Phase::Rolling)
-        ]))
+        Ok(Next::earliest([deadline]))
     }
 }
 

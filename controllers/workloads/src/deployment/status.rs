@@ -68,7 +68,13 @@ pub(super) fn before_sync(family: &Family<'_>, now: Timestamp) -> Status {
     status
 }
 
-pub(super) fn after_sync(family: &Family<'_>, sizing: &Sizing<'_>, before: Status, now: Timestamp) -> Status {
+pub(super) fn after_sync(
+    family: &Family<'_>,
+    sizing: &Sizing<'_>,
+    new_name: Option<&str>,
+    before: Status,
+    now: Timestamp,
+) -> Status {
     let sum = |count: fn(&ReplicaSet) -> usize| family.all().map(count).fold(0, usize::saturating_add);
     let asked_for = family.all().map(|set| sizing.size_of(set).unwrap_or(set.replicas)).chain(sizing.create);
     let available_replicas = sum(|set| set.status.available_replicas);
@@ -90,7 +96,7 @@ pub(super) fn after_sync(family: &Family<'_>, sizing: &Sizing<'_>, before: Statu
     };
     set(&mut status, condition("Available", availability, now));
     if sizing.phase == Phase::Rolling {
-        judge_progress(family, &mut status, now);
+        judge_progress(family.deployment, new_name, &mut status, now);
         match family.new.iter().chain(&family.old).find_map(|set| set.status.conditions.get(REPLICA_FAILURE))
         {
             Some(failure) => {
@@ -103,8 +109,8 @@ pub(super) fn after_sync(family: &Family<'_>, sizing: &Sizing<'_>, before: Statu
     status
 }
 
-fn judge_progress(family: &Family<'_>, status: &mut Status, now: Timestamp) {
-    let (deployment, reason) = (family.deployment, progress_reason(status));
+fn judge_progress(deployment: &Deployment, new_name: Option<&str>, status: &mut Status, now: Timestamp) {
+    let reason = progress_reason(status);
     if deadline(deployment).is_none() {
         return status.conditions.remove(PROGRESSING);
     }
@@ -121,9 +127,9 @@ fn judge_progress(family: &Family<'_>, status: &mut Status, now: Timestamp) {
         } else {
             return;
         };
-    let (kind, meta) =
-        family.new.as_ref().map_or(("Deployment", deployment.meta()), |new| ("ReplicaSet", new.meta()));
-    let message = format!("{kind} {:?} {predicate}.", meta.key.name.as_str());
+    let (kind, name) =
+        new_name.map_or(("Deployment", &*deployment.meta().key.name), |name| ("ReplicaSet", name));
+    let message = format!("{kind} {name:?} {predicate}.");
     note_progress(deployment, status, [holds, reason, &message], now);
 }
 

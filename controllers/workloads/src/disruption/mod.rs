@@ -10,7 +10,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use jiff::Timestamp;
 use kcm_client::Client;
 use kcm_client::events::Severity::{Normal, Warning};
@@ -20,7 +19,7 @@ use kcm_common::pods;
 use kcm_informer::{Cached, Change, Factory, Informer, ObjectKey, Typed};
 use kcm_model::disruption_budget::{PodDisruptionBudgetView, Spec, Status};
 use kcm_model::{Condition, InvalidPortion, Pod, PodDisruptionBudget, Portion};
-use kcm_runtime::{AnyController, Builder, Next, Reconciler, Result, Writer};
+use kcm_runtime::{AnyController, Builder, IfChanged, Next, Reconciler, Result, Writer};
 use scales::Scales;
 pub use stale::controller as stale_conditions_controller;
 
@@ -98,12 +97,7 @@ impl Reconciler for Accountant {
                 .then(|| ("observedGeneration".to_owned(), status.observed_generation.into())),
         );
         status.conditions.set_in_place(condition);
-        if status != budget.status {
-            match writer.update_through(budget, "status", "status", &serde_json::to_value(&status)?) {
-                Err(error) if error.is_not_found() => {}
-                written => drop(written.context("cannot update the status")?),
-            }
-        }
+        writer.change_status(budget, &budget.status, &status, IfChanged::Fail)?;
         let expiries = status.disrupted_pods.values().map(|&granted| remaining(granted, GRACE_SECONDS, now));
         Ok(Next::earliest(expiries.chain([goes_by_scale(&budget.spec).then_some(SCALE_RECHECK)])))
     }

@@ -37,7 +37,8 @@ pub(super) fn enter<'a>(
 ) -> Entry<'a> {
     let (job, mut status) = (tally.job, tally.job.status.clone());
     let staying = || tally.active.iter().filter(|pod| !moves.deleted.contains(&pod.meta.uid));
-    status.start_time = start_time(job, now);
+    // The server accepts a new start only together with the end of the suspension, which a verdict forestalls.
+    status.start_time = status.start_time.filter(|_| verdict.is_some()).or(start_time(job, now));
     status.active = (staying().count() + moves.created) as u32;
     status.ready = Some(staying().filter(|pod| pod.ready).count() as u32);
     status.terminating = Some((tally.terminating.len() + moves.deleted.len()) as u32);
@@ -64,11 +65,7 @@ pub(super) fn enter<'a>(
 
 /// When the Job's deadline began, or begins with this sync.
 pub(super) fn start_time(job: &Job, now: Timestamp) -> Option<Timestamp> {
-    let conditions = &job.status.conditions;
-    let is_decided = [FAILURE_TARGET, super::verdict::SUCCESS_CRITERIA_MET]
-        .iter()
-        .any(|r#type| conditions.holding(r#type).is_some());
-    let is_resuming = conditions.holding(SUSPENDED).is_some() && !is_decided && !job.meta().is_terminating();
+    let is_resuming = job.status.conditions.holding(SUSPENDED).is_some() && !job.meta().is_terminating();
     match job.status.start_time {
         start if job.spec.suspend => start,
         Some(start) if !is_resuming => Some(start),

@@ -18,7 +18,6 @@ mod verdict;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use backoff::Backoff;
 pub use finalizers::controller as orphans_controller;
 use jiff::Timestamp;
@@ -29,7 +28,7 @@ use kcm_common::pods;
 use kcm_informer::{Cached, Change, Factory, Typed};
 use kcm_model::job::{COMPLETE, FAILED, Status, TRACKING_FINALIZER};
 use kcm_model::{Job, Pod};
-use kcm_runtime::{AnyController, Builder, Next, Reconciler, Result, Writer, predicates};
+use kcm_runtime::{AnyController, Builder, IfChanged, Next, Reconciler, Result, Writer, predicates};
 use ledger::{Moves, SUSPENDED};
 use staffing::Staffing;
 use tally::Tally;
@@ -134,20 +133,17 @@ fn advance(
     }
 
     let entry = ledger::enter(&tally, verdict, moves, whole_second(now));
-    if entry.status != job.status {
-        match writer.update_through(job, "status", "status", &serde_json::to_value(&entry.status)?) {
-            Err(error) if error.is_not_found() => return Ok(Next::Idle),
-            written => drop(written.context("cannot update the status")?),
-        }
+    let deadline =
+        entry.status.start_time.zip(job.spec.active_deadline_seconds).filter(|_| !job.spec.suspend);
+    let deadline = deadline.and_then(|(start, seconds)| remaining(start, seconds, now));
+    writer.retry_within(deadline);
+    if writer.change_status(job, &job.status, &entry.status, IfChanged::Fail)? {
         report(job, &entry.status, writer);
     }
     metrics::entered(&tally, &entry);
     *backoff = backoff.after(&entry.recorded);
     finalizers::remove(&entry.released, finalizers::Only::SamePod, writer).1.and(outcome)?;
-
-    let deadline =
-        entry.status.start_time.zip(job.spec.active_deadline_seconds).filter(|_| !job.spec.suspend);
-    Ok(Next::earliest([put_off, deadline.and_then(|(start, seconds)| remaining(start, seconds, now))]))
+    Ok(Next::earliest([put_off, deadline]))
 }
 
 fn dismiss(victims: &[&Pod], moves: &mut Moves, writer: &mut Writer<'_>) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Creating, repairing and deleting a set's pods, and creating their claims.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, bail};
 use kcm_client::events::Severity::{Normal, Warning};
 use kcm_client::{Error, Patch};
@@ -7,7 +9,7 @@ use kcm_common::claiming::controller_reference;
 use kcm_common::pods::template::{self, list_at, set};
 use kcm_common::pods::{CreatePause, Creation, slow_start};
 use kcm_common::revisions::{REVISION_LABEL, template_in};
-use kcm_informer::{Cached, Informer, Typed};
+use kcm_informer::{Cached, Informer, Typed, Uid};
 use kcm_model::stateful_set::Fate;
 use kcm_model::{ControllerRevision, PersistentVolumeClaim, Pod, StatefulSet};
 use kcm_runtime::{Deleted, Result, Writer};
@@ -26,7 +28,14 @@ pub(super) struct Members<'a> {
 }
 
 impl Members<'_> {
-    pub fn carry_out(&self, plan: &Plan<'_>, pause: &mut CreatePause, writer: &mut Writer<'_>) -> Result<()> {
+    /// Adds the pods that it deletes to `deleted`.
+    pub fn carry_out(
+        &self,
+        plan: &Plan<'_>,
+        pause: &mut CreatePause,
+        deleted: &mut HashSet<Uid>,
+        writer: &mut Writer<'_>,
+    ) -> Result<()> {
         let mut creation = Creation::default();
         let mut outcome =
             slow_start(&plan.create).try_for_each(|batch| self.create(batch, &mut creation, writer));
@@ -55,6 +64,7 @@ impl Members<'_> {
             .map(|pod| &pod.meta)
             .collect();
         for (pod, reply) in victims.iter().zip(writer.delete_all(&Pod::RESOURCE, &victims)) {
+            deleted.extend(reply.is_ok().then(|| pod.uid.clone()));
             if !matches!(reply, Ok(Deleted::Already)) {
                 outcome = outcome.and(report_pod(
                     self.set,

@@ -12,9 +12,8 @@ mod status;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::Context;
 use identity::{Roster, ordinal_of};
 use jiff::Timestamp;
 use kcm_client::Client;
@@ -24,7 +23,7 @@ use kcm_common::pods::{self, CreatePause};
 use kcm_common::revisions::{self, History, Revisions};
 use kcm_informer::{Cached, Change, Factory, Informer, Meta, ObjectKey, Typed};
 use kcm_model::{ControllerRevision, PersistentVolumeClaim, Pod, StatefulSet};
-use kcm_runtime::{AnyController, Builder, Next, Reconciler, Result, Writer};
+use kcm_runtime::{AnyController, Builder, IfChanged, Next, Reconciler, Result, Writer};
 use members::Members;
 use retention::Retainer;
 
@@ -90,7 +89,7 @@ impl Reconciler for Keeper {
             pods.iter().filter_map(|pod| Some((ordinal_of(meta, &pod.meta)?, &**pod))).collect();
 
         let (now, paused_for) = (Timestamp::now(), pause.remaining(Instant::now()));
-        let (mut status, mut outcome) = (set.status.clone(), Ok(()));
+        let (mut status, mut deleted, mut outcome) = (set.status.clone(), HashSet::new(), Ok(()));
         // A set that is being deleted gets no new revision, which would hold up its end.
         if !meta.is_terminating() {
             let history = self.revisions.settle(set, status.collision_count, writer)?;
@@ -111,22 +110,23 @@ impl Reconciler for Keeper {
             };
             notices.turn();
             // First, so that no pod is deleted while it owns a claim that is to stay.
-            outcome = Retainer { set, claims: &self.claims }
-                .align(&roster, plan.may_shrink, notices, writer)
-                .and_then(|()| members.carry_out(&plan, pause, writer))
-                .and(prune(set, &history, &status.current_revision, &roster, writer));
+            let (unsettled, aligned) =
+                Retainer { set, claims: &self.claims }.align(&roster, plan.may_shrink, notices, writer);
+            plan.delete.retain(|pod| unsettled.iter().all(|kept| kept.meta.uid != pod.meta.uid));
+            outcome = aligned.and(members.carry_out(&plan, pause, &mut deleted, writer)).and(prune(
+                set,
+                &history,
+                &status.current_revision,
+                &roster,
+                writer,
+            ));
         }
-        status::count(set, &roster, &mut status, now);
-        if status != set.status {
-            match writer.update_status(set, &serde_json::to_value(status)?) {
-                Err(error) if !error.is_not_found() => return Err(error).context("cannot update the status"),
-                _ => {}
-            }
-        }
+        status::count(set, &roster, &deleted, &mut status, now);
+        writer.change_status(set, &set.status, &status, IfChanged::Overwrite)?;
         outcome?;
         Ok(Next::earliest([
             pods::next_available_in(&pods, spec.min_ready_seconds, now),
-            pause.remaining(Instant::now()).or(paused_for.map(|_| Duration::ZERO)),
+            pause.wake_in(paused_for),
         ]))
     }
 }

@@ -40,14 +40,17 @@ fn holder_under(policy: Retention, is_scaled_away: bool) -> Holder {
 impl Retainer<'_> {
     /// Unlike the pods, claims do not wait their turn to be spared: an unready pod must not cost another its data.
     /// They are handed to a pod that is out of range only once `may_shrink`.
-    pub fn align(
+    ///
+    /// Returns the pods with a claim that could not be changed, and the first failure.
+    pub fn align<'p>(
         &self,
-        roster: &Roster<'_>,
+        roster: &Roster<'p>,
         may_shrink: bool,
         notices: &mut Notices,
         writer: &mut Writer<'_>,
-    ) -> Result<()> {
+    ) -> (Vec<&'p Pod>, Result<()>) {
         let (meta, spec) = (self.set.meta(), &self.set.spec);
+        let (mut unsettled, mut outcome) = (Vec::new(), Ok(()));
         for (&ordinal, pod) in roster {
             let is_in_range = spec.ordinals().contains(&ordinal);
             for claim in spec
@@ -64,14 +67,23 @@ impl Retainer<'_> {
                 ) {
                     Ok(false) => {}
                     Ok(true) if !is_in_range => {}
-                    outcome => report_pod(self.set, "Update", &pod.meta.key.name, outcome.map(drop), writer)?,
+                    changed => {
+                        unsettled.extend(changed.is_err().then_some(*pod));
+                        outcome = outcome.and(report_pod(
+                            self.set,
+                            "Update",
+                            &pod.meta.key.name,
+                            changed.map(drop),
+                            writer,
+                        ));
+                    }
                 }
             }
         }
         for claim in self.left_behind(roster) {
-            self.hand_over(&claim, Holder::Nobody, None, notices, writer)?;
+            outcome = outcome.and(self.hand_over(&claim, Holder::Nobody, None, notices, writer).map(drop));
         }
-        Ok(())
+        (unsettled, outcome)
     }
 
     /// The claims without a pod that an earlier policy gave to the set, and that the present one keeps.

@@ -1,17 +1,27 @@
 //! The status that a set's pods add up to.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
-use kcm_informer::Cached;
+use kcm_informer::{Cached, Uid};
 use kcm_model::stateful_set::{Status, Strategy};
 use kcm_model::{Pod, StatefulSet};
 
 use super::identity::{Roster, revision_of};
 
 /// Fills in the counts for the revisions that `status` names, and makes a finished update the current revision.
-pub(super) fn count(set: &StatefulSet, roster: &Roster<'_>, status: &mut Status, now: Timestamp) {
+pub(super) fn count(
+    set: &StatefulSet,
+    roster: &Roster<'_>,
+    deleted: &HashSet<Uid>,
+    status: &mut Status,
+    now: Timestamp,
+) {
     let count =
         |is_counted: &dyn Fn(&Pod) -> bool| roster.values().filter(|pod| is_counted(pod)).count() as u32;
-    let at = |revision: &str| count(&|pod| !pod.meta.is_terminating() && revision_of(pod) == revision);
+    // Without a partition, this count decides which revision the successor of a pod just deleted gets.
+    let stays = |pod: &Pod| !pod.meta.is_terminating() && !deleted.contains(&pod.meta.uid);
+    let at = |revision: &str| count(&|pod| stays(pod) && revision_of(pod) == revision);
     status.observed_generation = set.meta().generation;
     status.replicas = count(&|_| true);
     status.ready_replicas = count(&Pod::is_serving);

@@ -179,3 +179,9 @@ fn refused_pods_show_as_a_replica_failure() {
     plot.kubectl("scale deployment/web --replicas=1");
     wait_eq(|| condition_of(&plot.find(&DEPLOYMENTS, "web").unwrap(), "ReplicaFailure"), Value::Null);
 }
+
+#[test]
+fn an_empty_one_is_complete_with_its_first_set() {
+    let plot = deploy(json!({"replicas": 0}));
+    plot.await_condition(&DEPLOYMENTS, "web", "Progressing True NewReplicaSetAvailable: ReplicaSet \"web-");
+}

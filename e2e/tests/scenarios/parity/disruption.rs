@@ -32,6 +32,8 @@ fn a_share_is_of_what_the_owners_ask_for_and_an_owner_without_a_size_allows_noth
     let plot = Estate::working().plot();
     let in_team = |spec| merged(spec, json!({"template": {"metadata": {"labels": {"team": "a"}}}}));
     plot.kubectl("create poddisruptionbudget share --selector=team=a --max-unavailable=30%");
+    plot.create(&BUDGETS, &json!({"metadata": {"name": "none"}, "spec": {"minAvailable": 1}}));
+    plot.await_status(&BUDGETS, "none", json!({"desiredHealthy": 1, "observedGeneration": 1}));
     plot.await_event(&["controllermanager Normal NoPods: No matching pods found"]);
     plot.create(&DEPLOYMENTS, &app("web", "1", in_team(json!({"replicas": 3}))));
     plot.create(&STATEFUL_SETS, &app("db", "unready", in_team(json!({"replicas": 2}))));

@@ -245,3 +245,16 @@ fn a_finished_job_goes_with_its_pods_when_its_time_is_up() {
     wait_eq(|| (plot.names(&JOBS).len(), plot.names(&PODS).len()), (1, 1));
     plot.estate.wait_for_metric("ttl_after_finished_controller_job_deletion_duration_seconds_count");
 }
+
+#[test]
+fn a_job_can_fail_as_it_is_resumed() {
+    let plot = submit("1", json!({}));
+    plot.finish(&plot.running(1)[0], 1);
+    plot.await_status(&JOBS, "work", json!({"failed": 1}));
+    plot.patch(&JOBS, "work", json!({"spec": {"suspend": true}}));
+    plot.await_condition(&JOBS, "work", "Suspended True");
+    let started = plot.find(&JOBS, "work").unwrap()["status"]["startTime"].take();
+    kcm_e2e::wait_until("another second", || started != kcm_e2e::objects::ago(0));
+    plot.patch(&JOBS, "work", json!({"spec": {"suspend": false, "backoffLimit": 0}}));
+    plot.await_condition(&JOBS, "work", "Failed True BackoffLimitExceeded");
+}

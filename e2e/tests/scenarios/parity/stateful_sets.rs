@@ -165,3 +165,32 @@ fn claims_go_only_as_the_retention_policy_says() {
     plot.kubectl("delete statefulset/db");
     wait_eq(|| owners().len(), 0);
 }
+
+#[test]
+fn without_a_partition_each_pod_is_replaced_once_even_if_it_goes_at_once() {
+    let hasty = json!({"spec": {"terminationGracePeriodSeconds": 0, "schedulerName": "none"}});
+    let plot = deploy(
+        "1",
+        json!({"replicas": 1, "podManagementPolicy": "Parallel", "updateStrategy": {"type": "RollingUpdate"}, "template": hasty}),
+    );
+    plot.await_status(&STATEFUL_SETS, "db", json!({"currentReplicas": 1}));
+    plot.set_image(DB, "2");
+    plot.await_pods(&["db-0:2?"]);
+}
+
+#[test]
+fn a_claim_that_cannot_be_updated_keeps_no_other_pod_from_being_replaced() {
+    let plot = deploy("1", json!({"replicas": 2, "volumeClaimTemplates": claim_templates()}));
+    let (first, frozen) =
+        (plot.running(2).remove(0), format!("{}/persistentvolumeclaims/data-db-1", plot.name));
+    plot.estate.refuse(move |seen| seen.path.ends_with(&frozen));
+    plot.patch(
+        &STATEFUL_SETS,
+        "db",
+        json!({"spec": {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}}}),
+    );
+    plot.await_event(&["Warning FailedUpdate: update Pod db-1"]);
+    plot.kubectl("delete pod db-0");
+    assert_ne!(plot.running(2)[0]["metadata"]["uid"], first["metadata"]["uid"]);
+    plot.kubectl("delete statefulset/db");
+}
