@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use kcm_client::events::{EventRecorder, ObjectReference, Severity};
 use kcm_client::{Client, Stop};
@@ -150,6 +151,34 @@ fn predicates_and_map_functions_decide_what_is_synced() {
             next("a gone");
             api.create(&RCS, namespace, &objects::rc("a", 0));
             next("a 1");
+        },
+    );
+}
+
+/// Counts its syncs, each of which fails with a deadline close at hand.
+struct Hurried(Arc<Mutex<u32>>);
+
+impl Reconciler for Hurried {
+    type Object = Meta;
+    type State = ();
+
+    fn sync(&self, _: &Meta, (): &mut (), writer: &mut Writer<'_>) -> Result<Next> {
+        *self.0.lock() += 1;
+        writer.retry_within(Some(Duration::from_millis(1)));
+        Err(std::io::Error::other("this failure is part of the test").into())
+    }
+}
+
+#[test]
+fn a_deadline_cuts_the_back_off_short() {
+    let (sandbox, syncs) = (Sandbox::new(), Arc::new(Mutex::new(0)));
+    let rcs = sandbox.factory.informer_of(RCS).unwrap();
+    let controller = Builder::new("test", &sandbox.client, &rcs).build(Hurried(syncs.clone()));
+    sandbox.run(
+        |stop| controller.run(1, stop),
+        || {
+            sandbox.api.create(&RCS, &sandbox.namespace, &objects::rc("late", 0));
+            wait_until("as many retries as take hours of back-off", || *syncs.lock() >= 30);
         },
     );
 }

@@ -80,7 +80,7 @@ pub fn create<S: Display>(
                 }
             }
         }
-        if creation.failure.is_some() || creation.is_namespace_terminating {
+        if creation.failure.is_some() {
             break;
         }
     }

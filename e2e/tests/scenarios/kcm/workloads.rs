@@ -1,9 +1,9 @@
 //! Where the workload controllers do better than upstream's.
 
 use kcm_client::Resource;
-use kcm_e2e::objects::{PODS, ago, name};
+use kcm_e2e::objects::{EVENTS, PODS, ago, name};
 use kcm_e2e::proxy::{Action, Protocol, Proxy};
-use kcm_e2e::workloads::{AUTOSCALERS, DEPLOYMENTS, JOBS, REPLICA_SETS, app, job};
+use kcm_e2e::workloads::{AUTOSCALERS, CRON_JOBS, DEPLOYMENTS, JOBS, REPLICA_SETS, app, job};
 use kcm_e2e::{wait_eq, wait_until};
 use serde_json::json;
 
@@ -96,4 +96,19 @@ fn an_absurd_metric_scales_to_the_maximum() {
     plot.create(&AUTOSCALERS, &json!({"metadata": {"name": "web"}, "spec": {"scaleTargetRef": target, "maxReplicas": 5, "metrics": [metric]}}));
     plot.await_status(&DEPLOYMENTS, "web", json!({"replicas": 5}));
     plot.await_condition(&AUTOSCALERS, "web", "ScalingLimited True TooManyReplicas");
+}
+
+#[test]
+fn a_replaced_job_is_not_reported_as_unexpected() {
+    let plot = Estate::working().plot();
+    let template = json!({"spec": job("cron", "1", json!({}))["spec"]});
+    let spec = json!({"schedule": "@every 2s", "concurrencyPolicy": "Replace", "jobTemplate": template});
+    plot.create(&CRON_JOBS, &json!({"metadata": {"name": "cron"}, "spec": spec}));
+    plot.await_event(&["Normal SuccessfulDelete: Deleted job cron-"]);
+    // Events arrive in order, so this one comes after any from the replacing sync.
+    plot.patch(&CRON_JOBS, "cron", json!({"spec": {"suspend": true}}));
+    wait_until("the new Job", || !plot.names(&JOBS).is_empty());
+    plot.kubectl("delete jobs --all");
+    plot.await_event(&["Normal MissingJob: "]);
+    assert!(plot.list(&EVENTS).iter().all(|event| event["reason"] != "UnexpectedJob"));
 }
