@@ -85,7 +85,7 @@ fn count(cluster: &Cluster, list: &Request) -> usize {
 }
 
 /// Lists until there are `expected` items, and returns how often it did.
-fn poll_until(cluster: &Cluster, list: &Request, expected: usize) -> usize {
+pub fn poll_until(cluster: &Cluster, list: &Request, expected: usize) -> usize {
     let mut polls = 1;
     while count(cluster, list) != expected {
         thread::sleep(POLL);

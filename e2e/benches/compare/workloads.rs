@@ -11,6 +11,7 @@ use kcm_e2e::{Fleet, Process, Program};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, progress};
+use crate::deletion::poll_until;
 use crate::report::{Report, Target};
 use crate::workload;
 
@@ -149,14 +150,9 @@ pub fn large_job(cluster: &Cluster, report: &mut Report) {
             api.create(&JOBS, &namespace, &json!({"metadata": {"name": "batch"}, "spec": spec}));
             await_all(cluster, &JOBS, &namespace, 1, |job| job["status"]["completionTime"].is_string());
         });
-        drop(manager);
         assert_eq!(api.get(&JOBS, &namespace, "batch")["status"]["succeeded"], COMPLETIONS);
         api.delete(&JOBS, &namespace, "batch");
-        let pods = api.list(&PODS, &namespace);
-        api.send_all(
-            pods.iter().map(|pod| Request::delete_with(PODS.object(&namespace, name(pod)), &json!({}))),
-            || {},
-        );
+        poll_until(cluster, &Request::get(PODS.collection(&namespace)).query("limit", 1), 0);
         times
     });
     report.add("A Job of 5,000 completions", "s", wall, Target::Better(1.0));
