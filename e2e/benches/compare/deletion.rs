@@ -78,7 +78,7 @@ pub fn of_namespaces(cluster: &Cluster, report: &mut Report) {
     report.add("1,000 namespaces created, furnished and deleted", "s", seconds, Target::Better(1.0));
 }
 
-fn count(cluster: &Cluster, list: &Request) -> usize {
+pub fn count(cluster: &Cluster, list: &Request) -> usize {
     let read =
         async { cluster.api.client().list(&list.clone().accept(Accept::Metadata)).await?.collect().await };
     runtime().block_on(read).expect("cannot list").len()

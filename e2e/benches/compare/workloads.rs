@@ -11,7 +11,7 @@ use kcm_e2e::{Fleet, Process, Program};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, progress};
-use crate::deletion::poll_until;
+use crate::deletion::{count, poll_until};
 use crate::report::{Report, Target};
 use crate::workload;
 
@@ -190,12 +190,9 @@ pub fn with_history(cluster: &Cluster, report: &mut Report) {
         || bar.inc(1),
     );
     bar.finish();
-    let manager = cluster.start_manager(Program::Kcm, Program::UNLIMITED);
-    await_all(cluster, &DEPLOYMENTS, &namespace, WITH_HISTORY, is_rolled_out);
-    await_all(cluster, &REPLICA_SETS, &namespace, WITH_HISTORY * (OLD_SETS + 1), |set| {
-        set["status"]["observedGeneration"] == 1
-    });
-    drop(manager);
+    drop(rested(cluster, Program::Kcm));
+    let sets = count(cluster, &Request::get(REPLICA_SETS.collection(&namespace)));
+    assert_eq!(sets, WITH_HISTORY * (OLD_SETS + 1), "each Deployment should have got its current ReplicaSet");
 
     let [memory] =
         report.compare("3,000 Deployments with history", |program| [rested(cluster, program).peak_memory()]);
