@@ -109,6 +109,7 @@ mod tests {
             ("replicationcontroller,route,ttl", Some((1, 1))),
             ("replicationcontroller-controller,-replicationcontroller", Some((1, 0))),
             ("*,-replicationcontroller-controller,-ttl,selinux-warning-controller", Some((18, 20))),
+            ("*,hpa-replicas-syncer", Some((20, 20))),
             ("*,typo", None),
         ] {
             let items: Vec<_> = list.split(',').map(str::to_owned).collect();

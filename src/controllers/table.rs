@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use kcm_addons::hpa_replicas_syncer;
 use kcm_client::{Client, Config};
 use kcm_cluster::accounts::{default_account, legacy_tokens, root_ca, tokens};
 use kcm_cluster::bootstrap::{cleaner, signer};
@@ -238,6 +239,13 @@ pub(super) const TABLE: &[Entry] = &[
             finished_jobs::COMPONENT,
             |parts| finished_jobs::controller(parts.factory, parts.client),
         )
+    },
+    Entry {
+        on_by_default: false,
+        companion: Some(|parts| hpa_replicas_syncer::labels_controller(parts.factory, parts.client)),
+        ..Entry::new(&["hpa-replicas-syncer", "hpaReplicasSyncer"], hpa_replicas_syncer::COMPONENT, |parts| {
+            hpa_replicas_syncer::controller(parts.factory, parts.client)
+        })
     },
 ];
 

@@ -15,11 +15,10 @@ mod sources;
 use std::cmp::Ordering;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use kcm_client::Client;
 use kcm_client::events::Severity::Warning;
-use kcm_client::{Client, Resource};
 use kcm_informer::{Discovery, Factory, Informer, ObjectKey};
-use kcm_model::autoscaler::{Reference, Spec};
+use kcm_model::autoscaler::Spec;
 use kcm_model::{HorizontalPodAutoscaler, Pod};
 use kcm_runtime::{AnyController, Builder, IfChanged, Next, Reconciler, Result, Writer};
 use overlap::Selectors;
@@ -113,11 +112,4 @@ impl Reconciler for Autoscaler {
         self.selectors.forget(key);
         Ok(())
     }
-}
-
-fn resource_of(discovery: &Discovery, Reference { api_version, kind, .. }: &Reference) -> Result<Resource> {
-    let found = discovery.kinds().catalog.map_to_preferred(api_version, kind).map(|api| api.resource.clone());
-    found.with_context(|| {
-        format!("no matches for kind {kind:?} in group {:?}", Resource::group_of(api_version))
-    })
 }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use kcm_client::Resource;
 use kcm_client::events::Severity::{Normal, Warning};
 use kcm_common::claiming::selected;
+use kcm_common::references::resource_of;
 use kcm_informer::{Cached, ObjectKey};
 use kcm_model::autoscaler::Status;
 use kcm_model::{Condition, HorizontalPodAutoscaler, Pod, Selector};
@@ -17,7 +18,7 @@ use serde_json::json;
 use super::pace::{self, History};
 use super::proposal::{self, Proposal, Subject};
 use super::sources::Sources;
-use super::{Autoscaler, metrics, resource_of};
+use super::{Autoscaler, metrics};
 use crate::time::whole_second;
 
 const ABLE_TO_SCALE: &str = "AbleToScale";

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use kcm_client::Path;
+use kcm_common::references::resource_of;
 use kcm_informer::Discovery;
 use kcm_model::autoscaler::Reference;
 use kcm_model::{Quantity, Selector, go_duration};
@@ -12,7 +13,6 @@ use kcm_runtime::Writer;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::resource_of;
 use super::sizing::Sample;
 
 const CUSTOM_GROUP: &str = "custom.metrics.k8s.io";

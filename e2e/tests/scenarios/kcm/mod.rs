@@ -9,6 +9,7 @@ mod freshness;
 mod garbage;
 mod garbage_storm;
 mod handover;
+mod hpa_replicas_syncer;
 mod kinds;
 mod overlap;
 mod pacing;

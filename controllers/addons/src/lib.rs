@@ -1,0 +1,3 @@
+//! Controllers that are compatible with those of other projects. Each is off unless named.
+
+pub mod hpa_replicas_syncer;
