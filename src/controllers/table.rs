@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kcm_addons::hpa_replicas_syncer;
+use kcm_addons::{hpa_replicas_syncer, vpa_butler};
 use kcm_client::{Client, Config};
 use kcm_cluster::accounts::{default_account, legacy_tokens, root_ca, tokens};
 use kcm_cluster::bootstrap::{cleaner, signer};
@@ -245,6 +245,13 @@ pub(super) const TABLE: &[Entry] = &[
         companion: Some(|parts| hpa_replicas_syncer::labels_controller(parts.factory, parts.client)),
         ..Entry::new(&["hpa-replicas-syncer", "hpaReplicasSyncer"], hpa_replicas_syncer::COMPONENT, |parts| {
             hpa_replicas_syncer::controller(parts.factory, parts.client)
+        })
+    },
+    Entry {
+        on_by_default: false,
+        workers: |_| FEW_WORKERS,
+        ..Entry::new(&["vpa-butler"], vpa_butler::COMPONENT, |parts| {
+            vpa_butler::controller(parts.factory, parts.client, parts.flags.addons.vpa_butler())
         })
     },
 ];

@@ -1,5 +1,6 @@
 //! The command line: kube-controller-manager's flags, in Go's spellings.
 
+mod addons;
 mod election;
 mod feature_gates;
 mod go_values;
@@ -105,6 +106,9 @@ pub struct Flags {
 
     #[command(flatten, next_help_heading = "Single controllers")]
     pub tuning: TuningFlags,
+
+    #[command(flatten, next_help_heading = "Add-ons")]
+    pub addons: addons::AddonFlags,
 
     #[command(flatten, next_help_heading = "Leader election")]
     pub election: ElectionFlags,
@@ -284,6 +288,22 @@ mod tests {
                 message.contains(flag.split('=').next().unwrap()) && message.contains(reason),
                 "{message}"
             );
+        }
+    }
+
+    #[test]
+    fn the_butler_takes_quoted_modes_and_only_sound_values() {
+        let settings =
+            parse(r#"--default-vpa-update-mode="Auto" --capacity-percent=100"#).unwrap().addons.vpa_butler();
+        assert_eq!((settings.update_mode.as_str(), settings.capacity_percent), ("Auto", 100));
+        for flag in [
+            "capacity-percent=0",
+            "capacity-percent=101",
+            "default-vpa-update-mode=off",
+            "default-min-allowed-cpu=x",
+            "default-vpa-supported-values=x",
+        ] {
+            assert!(parse(&format!("--{flag}")).is_err(), "{flag}");
         }
     }
 

@@ -98,19 +98,23 @@ fn the_node_view_agrees_with_the_json() {
     let plane = ControlPlane::shared();
     let conditions =
         json!([{"type": "DiskPressure", "status": "False"}, {"type": "Ready", "status": "True"}]);
-    let spec = json!({"taints": [{"key": "example.com/odd", "value": "v", "effect": "NoSchedule"}]});
+    let spec = json!({"unschedulable": true, "taints": [{"key": "example.com/odd", "value": "v", "effect": "NoSchedule"}]});
     let json = plane.admin().create(
         &NODES,
         "",
-        &json!({"metadata": {"name": "view"}, "spec": spec, "status": {"conditions": conditions}}),
+        &json!({"metadata": {"name": "view"}, "spec": spec, "status": {"conditions": conditions, "allocatable": {"cpu": "1500m", "memory": "1Gi", "pods": "9"}}}),
     );
+    let allocatable = [("cpu", "1500m"), ("memory", "1Gi")]
+        .map(|(name, text)| (name, text.parse().unwrap()))
+        .into_iter()
+        .collect();
     let taints = [["example.com/odd", "v"], ["node.kubernetes.io/not-ready", ""]];
     let taints = taints
         .map(|[key, value]| Taint { key: key.into(), value: value.into(), effect: "NoSchedule".into() })
         .into();
     assert_eq!(
         fetch::<Node>(&plane.admin(), NODES.object("", "view")),
-        Node { meta: meta_of(&json), ready: true, taints }
+        Node { meta: meta_of(&json), ready: true, taints, unschedulable: true, allocatable }
     );
 }
 

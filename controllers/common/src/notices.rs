@@ -41,6 +41,11 @@ impl Notices {
         }
     }
 
+    /// Whether this sync has had nothing to say.
+    pub fn is_empty(&self) -> bool {
+        self.current.is_empty()
+    }
+
     fn is_news(&mut self, message: &str) -> bool {
         self.current.insert(message.to_owned()) && !self.earlier.contains(message)
     }

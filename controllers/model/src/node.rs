@@ -8,6 +8,9 @@ use kcm_informer::wire::{ObjectMeta, text};
 use kcm_informer::{Cached, Meta, Typed};
 use prost::Message;
 
+use crate::ResourceList;
+use crate::pod::Amount;
+
 /// A cached Node. Never send one back: patch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
@@ -17,6 +20,10 @@ pub struct Node {
     pub ready: bool,
     /// `spec.taints`
     pub taints: Box<[Taint]>,
+    /// `spec.unschedulable`
+    pub unschedulable: bool,
+    /// The `cpu` and `memory` of `status.allocatable`.
+    pub allocatable: ResourceList,
 }
 
 /// Keeps pods that do not tolerate it off a node.
@@ -42,6 +49,8 @@ struct Wire {
 
 #[derive(Message)]
 struct Spec {
+    #[prost(bool, tag = "4")]
+    unschedulable: bool,
     #[prost(message, repeated, tag = "5")]
     taints: Vec<WireTaint>,
 }
@@ -58,6 +67,8 @@ struct WireTaint {
 
 #[derive(Message)]
 struct Status {
+    #[prost(message, repeated, tag = "2")]
+    allocatable: Vec<Amount>,
     #[prost(message, repeated, tag = "4")]
     conditions: Vec<Condition>,
 }
@@ -80,10 +91,14 @@ impl Cached for Node {
             value: text(&value),
             effect: text(&effect),
         };
+        let amounts = status.allocatable.iter().filter_map(|amount| amount.parse().ok());
+        let room = amounts.map(|(name, amount)| (CompactString::from_utf8_lossy(name), amount));
         Ok(Self {
             meta: metadata.into(),
             ready: status.conditions.iter().find(|c| c.r#type == "Ready").is_some_and(|c| c.status == "True"),
             taints: spec.taints.into_iter().map(taint).collect(),
+            unschedulable: spec.unschedulable,
+            allocatable: room.filter(|(name, _)| name == "cpu" || name == "memory").collect(),
         })
     }
 

@@ -51,7 +51,7 @@ struct Term {
 pub struct Toleration {
     /// Empty for any key.
     pub key: CompactString,
-    /// `Exists` for any value; `Equal` or empty for this one.
+    /// `Exists` for any value; `Equal` or empty for this one; `Lt` or `Gt` for numbers below or above it.
     pub operator: CompactString,
     /// See `operator`.
     #[serde(skip_serializing_if = "CompactString::is_empty")]
@@ -88,11 +88,14 @@ impl Placement {
 
 impl Toleration {
     fn covers(&self, taint: &Taint) -> bool {
+        let numbers = || taint.value.parse::<i64>().ok().zip(self.value.parse::<i64>().ok());
         (self.effect.is_empty() || self.effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key)
             && match self.operator.as_str() {
                 "Exists" => true,
                 "Equal" | "" => self.value == taint.value,
+                "Lt" => numbers().is_some_and(|(theirs, own)| theirs < own),
+                "Gt" => numbers().is_some_and(|(theirs, own)| theirs > own),
                 _ => false,
             }
     }
@@ -145,6 +148,21 @@ mod tests {
             let placement = Placement::deserialize(json!({"tolerations": [toleration]})).unwrap();
             assert_eq!(placement.tolerates(&node(), "NoSchedule"), expected, "{toleration}");
             assert!(placement.tolerates(&node(), "NoExecute"));
+        }
+    }
+
+    #[test]
+    fn a_toleration_can_compare_numbers() {
+        for (operator, value, expected) in
+            [("Lt", "9", true), ("Lt", "10", false), ("Gt", "11", true), ("Gt", "x", false)]
+        {
+            let toleration =
+                Toleration { operator: operator.into(), value: "10".into(), ..Toleration::default() };
+            assert_eq!(
+                toleration.covers(&Taint { value: value.into(), ..Taint::default() }),
+                expected,
+                "{operator} {value}"
+            );
         }
     }
 }

@@ -67,6 +67,13 @@ impl Quantity {
         Self { notation: Notation::Binary, ..self }
     }
 
+    /// So many percent of the amount, cut to a multiple of `step`. The notation is kept.
+    #[must_use]
+    pub fn percent(self, percent: usize, step: Self) -> Self {
+        let nanos = self.nanos.saturating_mul(percent as i128) / 100;
+        Self { nanos: nanos - nanos.checked_rem(step.nanos).unwrap_or_default(), ..self }
+    }
+
     /// Differs between quantities that are equal but print differently.
     pub(crate) fn spelling(self) -> (i128, u8) {
         (self.nanos, self.notation as u8)
@@ -212,7 +219,18 @@ impl Serialize for Quantity {
 
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        compact_str::CompactString::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        /// Custom resources keep a number as it was written.
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Wire {
+            Text(compact_str::CompactString),
+            Number(serde_json::Number),
+        }
+        match Wire::deserialize(deserializer)? {
+            Wire::Text(text) => text.parse(),
+            Wire::Number(number) => number.to_string().parse(),
+        }
+        .map_err(de::Error::custom)
     }
 }
 

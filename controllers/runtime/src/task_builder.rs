@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::metrics::QueueMetrics;
 use crate::runner::{Caches, Runner};
-use crate::{Monitor, Task, Tasks, WorkKey};
+use crate::{Gauges, Monitor, Task, Tasks, WorkKey};
 
 /// The wiring of a [`Task`] whose keys are `K`.
 ///
@@ -88,6 +88,15 @@ impl<K: WorkKey> TaskBuilder<K> {
     pub fn discovers(mut self, discovery: &Discovery) -> Self {
         self.0.caches.discovery = Some(discovery.clone());
         self
+    }
+
+    /// Adds gauges to the default registry when the controller starts, so that a standby repeats none of them.
+    pub fn exports<const N: usize>(self, gauges: Gauges<N>) -> Self {
+        self.on_start(|_| {
+            if let Err(error) = prometheus::register(Box::new(gauges)) {
+                tracing::warn!(error = error.to_string(), "cannot export gauges");
+            }
+        })
     }
 
     /// Caps the delay before a failed key is tried again.

@@ -14,6 +14,7 @@ use k8s_openapi::api::core::v1;
 use kcm_client::{Accept, DecodeError, Encoded, Resource};
 use kcm_informer::{Cached, Meta, Typed};
 pub use requests::ContainerRequests;
+pub(crate) use resources::Amount;
 
 use crate::ResourceList;
 

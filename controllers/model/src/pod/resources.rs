@@ -12,7 +12,7 @@ use crate::{Quantity, ResourceList};
 
 /// One entry of a `ResourceList`.
 #[derive(Clone, Message)]
-pub(super) struct Amount {
+pub(crate) struct Amount {
     #[prost(bytes = "bytes", tag = "1")]
     name: Bytes,
     #[prost(message, required, tag = "2")]

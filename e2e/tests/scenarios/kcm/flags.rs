@@ -41,7 +41,10 @@ fn flags_and_defaults_are_upstreams() {
     assert!(theirs.len() > 130);
     // Without these we adapt to the server.
     theirs.extend(["kube-api-qps", "kube-api-burst"].map(|flag| (flag.to_owned(), String::new())));
-    let ours = defaults(&printed(Program::Kcm, &["--help"]), "[default: ", ']');
+    let help = printed(Program::Kcm, &["--help"]);
+    let (before, rest) = help.split_once("\nAdd-ons:").unwrap();
+    let ours =
+        defaults(&[before, rest.split_once("\nLeader election:").unwrap().1].join("\n"), "[default: ", ']');
     let differing: Vec<_> =
         theirs.keys().chain(ours.keys()).filter(|flag| ours.get(*flag) != theirs.get(*flag)).collect();
     assert!(

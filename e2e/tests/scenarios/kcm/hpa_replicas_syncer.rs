@@ -1,53 +1,35 @@
 //! The HPA replicas syncer, running alone under the role in `deploy/`. The tests write the status that Karmada would.
 
-use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use kcm_client::{Patch, Request, Resource};
 use kcm_e2e::objects::{self, DEFINITIONS};
 use kcm_e2e::proxy::Action;
 use kcm_e2e::workloads::{AUTOSCALERS, DEPLOYMENTS, REPLICA_SETS, app, merged};
-use kcm_e2e::{Process, Program, User, wait_eq};
+use kcm_e2e::{Program, User, wait_eq};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::estate::{Estate, Plot};
+use crate::addon::{Addon, writes};
+use crate::estate::Plot;
 use crate::scene::EMPTY_PLAN;
 
-const ONLY_SYNCER: &str = "--controllers=hpa-replicas-syncer";
+const NAME: &str = "hpa-replicas-syncer";
 const RETAIN: &str = "resourcetemplate.karmada.io/retain-replicas";
 const PROPAGATED: &str = "propagationpolicy.karmada.io/name";
 const WORKLOADS: Resource = Resource::new("example.com/v1", "Workload", "workloads");
 
 /// A namespace of a control plane on which only the syncer runs, if that.
 struct Hub {
-    _syncer: Option<Arc<(Process, Arc<Estate>)>>,
+    _syncer: Option<Arc<Addon>>,
     plot: Plot,
-}
-
-fn prepare() -> Arc<Estate> {
-    let estate = Estate::prepare();
-    let role = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/hpa-replicas-syncer.yaml");
-    estate.plane.kubectl(&["apply", "-f", role]);
-    estate
-}
-
-fn start(kubeconfig: &Path, more: &[&str]) -> Process {
-    let mut command = Program::Kcm.command();
-    command.args([ONLY_SYNCER, "--leader-elect=false", "--secure-port=0", "--kubeconfig"]).arg(kubeconfig);
-    Process::start(command.args(more))
 }
 
 impl Hub {
     fn new() -> Self {
-        static SHARED: Mutex<Weak<(Process, Arc<Estate>)>> = Mutex::new(Weak::new());
-        let mut shared = SHARED.lock();
-        let syncer = shared.upgrade().unwrap_or_else(|| {
-            let estate = prepare();
-            Arc::new((start(estate.proxy.kubeconfig(), &["--use-service-account-credentials"]), estate))
-        });
-        *shared = Arc::downgrade(&syncer);
-        Self { plot: syncer.1.plot(), _syncer: Some(syncer) }
+        static SHARED: Mutex<Weak<Addon>> = Mutex::new(Weak::new());
+        let syncer = Addon::share(&SHARED, || Addon::start(NAME, &Addon::prepare(NAME)));
+        Self { plot: syncer.estate.plot(), _syncer: Some(syncer) }
     }
 
     fn deploy(&self, name: &str, replicas: u32, labels: Value) {
@@ -89,23 +71,20 @@ impl Hub {
     fn drain(&self) {
         let other = Self { _syncer: None, plot: self.plot.estate.plot() };
         other.deploy("marker", 1, json!({}));
-        other.autoscale("marker", "marker");
-        other.desire("marker", 2);
-        other.reaches("marker", 2, Some("true"));
+        // Twice, since a key that was being worked on can be queued again behind the first marker.
+        for replicas in [2, 3] {
+            other.autoscale("marker", "marker");
+            other.desire("marker", replicas);
+            other.reaches("marker", replicas, Some("true"));
+            other.plot.estate.api.delete(&AUTOSCALERS, &other.plot.name, "marker");
+            other.reaches("marker", replicas, None);
+        }
     }
 
     #[track_caller]
     fn stays(&self, name: &str, replicas: u32, label: Option<&str>) {
         self.drain();
         assert_eq!(self.state(&DEPLOYMENTS, name), json!([replicas, label]));
-    }
-
-    /// The method and the path within the namespace of each write, Events included.
-    fn writes(&self) -> Vec<String> {
-        let namespace = format!("/namespaces/{}/", self.plot.name);
-        let writes = self.plot.estate.proxy.seen(|seen| seen.method != "GET");
-        let show = |method: &str, path: &str| Some(format!("{method} {}", path.split_once(&namespace)?.1));
-        writes.iter().filter_map(|seen| show(&seen.method, &seen.path)).collect()
     }
 }
 
@@ -117,7 +96,7 @@ fn the_sum_is_written_with_one_request_and_is_not_clamped() {
     hub.desire("h", 3);
     hub.reaches("web", 3, Some("true"));
     hub.drain();
-    assert_eq!(hub.writes(), ["PUT deployments/web/scale"]);
+    assert_eq!(writes(&hub.plot), ["PUT deployments/web/scale"]);
     hub.desire("h", 6);
     hub.reaches("web", 6, Some("true"));
 }
@@ -164,7 +143,7 @@ fn a_target_that_is_right_gets_no_write_and_a_hand_edit_stays() {
     hub.plot.patch(&DEPLOYMENTS, "web", json!({"spec": {"replicas": 4}}));
     hub.report("h", "currentReplicas", 3);
     hub.stays("web", 4, Some("true"));
-    assert_eq!(hub.writes(), [""; 0]);
+    assert_eq!(writes(&hub.plot), [""; 0]);
 }
 
 #[test]
@@ -173,7 +152,7 @@ fn a_target_that_comes_later_is_labelled_and_sized() {
     hub.autoscale("h", "late");
     hub.desire("h", 3);
     hub.drain();
-    assert_eq!(hub.writes(), [""; 0]);
+    assert_eq!(writes(&hub.plot), [""; 0]);
     hub.deploy("late", 1, json!({}));
     hub.reaches("late", 3, Some("true"));
 }
@@ -239,7 +218,7 @@ fn a_conflict_is_settled_by_reading_again() {
     hub.autoscale("h", "web");
     hub.desire("h", 4);
     hub.reaches("web", 4, Some("true"));
-    assert_eq!(hub.writes(), ["PUT deployments/web/scale"; 2]);
+    assert_eq!(writes(&hub.plot), ["PUT deployments/web/scale"; 2]);
 }
 
 #[test]
@@ -268,20 +247,19 @@ fn the_label_stays_while_another_autoscaler_names_the_target() {
 
 #[test]
 fn a_start_without_service_accounts_does_what_the_plan_said() {
-    let hub = Hub { _syncer: None, plot: prepare().plot() };
+    let hub = Hub { _syncer: None, plot: Addon::prepare(NAME).plot() };
     let plane = &hub.plot.estate.plane;
     hub.deploy("web", 2, json!({}));
     hub.autoscale("h", "web");
     hub.desire("h", 5);
-    let plan = || Program::plan(&plane.kubeconfig(User::Planner), &[ONLY_SYNCER]);
+    let plan = || Program::plan(&plane.kubeconfig(User::Planner), &["--controllers", NAME]);
     let (status, printed) = plan();
     assert!(
         status == Some(1) && printed.contains(RETAIN) && printed.contains("\"replicas\": 5"),
         "{printed}"
     );
 
-    hub.plot.kubectl("create clusterrolebinding user --clusterrole=kcm-hpa-replicas-syncer --user=syncer");
-    let _syncer = start(&plane.kubeconfig(User::Named("syncer")), &[]);
+    let _syncer = Addon::start_as_user(NAME, &hub.plot.estate, &[]);
     hub.reaches("web", 5, Some("true"));
     assert_eq!(plan(), (Some(0), EMPTY_PLAN.to_owned()));
 

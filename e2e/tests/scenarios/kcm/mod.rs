@@ -17,5 +17,6 @@ mod plan;
 mod process;
 mod stale_caches;
 mod unknown_data;
+mod vpa_butler;
 mod workload_storm;
 mod workloads;

@@ -1,0 +1,85 @@
+//! An add-on that runs alone, under its role in `deploy/`.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use kcm_e2e::{Process, Program, User, free_port, wait_until};
+use parking_lot::Mutex;
+
+use crate::estate::{Estate, Plot};
+use crate::https;
+
+const HERE: &str = env!("CARGO_MANIFEST_DIR");
+
+pub struct Addon {
+    _process: Process,
+    port: u16,
+    pub estate: Arc<Estate>,
+}
+
+impl Addon {
+    /// A control plane that has the add-on's role.
+    pub fn prepare(name: &str) -> Arc<Estate> {
+        let estate = Estate::prepare();
+        estate.plane.kubectl(&["apply", "-f", &format!("{HERE}/../deploy/{name}.yaml")]);
+        estate
+    }
+
+    /// Starts it behind the proxy, with a service account, and waits until it is ready.
+    pub fn start(name: &str, estate: &Arc<Estate>) -> Self {
+        let addon =
+            Self::start_with(name, estate, estate.proxy.kubeconfig(), &["--use-service-account-credentials"]);
+        wait_until("its caches", || addon.fetch("/readyz").0 == 200);
+        addon
+    }
+
+    /// Starts it as a user who has that role and no other.
+    pub fn start_as_user(name: &str, estate: &Arc<Estate>, flags: &[&str]) -> Self {
+        estate.plane.kubectl(&[
+            "create",
+            "clusterrolebinding",
+            "user",
+            &format!("--clusterrole=kcm-{name}"),
+            "--user=addon",
+        ]);
+        Self::start_with(name, estate, &estate.plane.kubeconfig(User::Named("addon")), flags)
+    }
+
+    fn start_with(name: &str, estate: &Arc<Estate>, kubeconfig: &Path, flags: &[&str]) -> Self {
+        let (mut command, port) = (Program::Kcm.command(), free_port());
+        command.args([format!("--controllers={name}"), format!("--secure-port={port}")]);
+        command.args([
+            "--leader-elect=false",
+            "--bind-address=127.0.0.1",
+            "--authorization-always-allow-paths=/*",
+        ]);
+        let process = Process::start(command.arg("--kubeconfig").arg(kubeconfig).args(flags));
+        Self { _process: process, port, estate: estate.clone() }
+    }
+
+    /// One that lives for as long as some scenario uses it.
+    pub fn share(shared: &Mutex<Weak<Self>>, start: impl FnOnce() -> Self) -> Arc<Self> {
+        let mut shared = shared.lock();
+        let addon = shared.upgrade().unwrap_or_else(|| Arc::new(start()));
+        *shared = Arc::downgrade(&addon);
+        addon
+    }
+
+    pub fn fetch(&self, path: &str) -> (u16, String) {
+        https::get(self.estate.plane.folder(), self.port, path, &["-k"])
+    }
+}
+
+/// Installs the CustomResourceDefinitions of a file in `CRD_DIR`, or else our stand-ins.
+pub fn define(estate: &Estate, file: &str) {
+    let folder = std::env::var_os("CRD_DIR").map_or_else(|| Path::new(HERE).join("crds"), PathBuf::from);
+    estate.plane.kubectl(&["create", "-f", &folder.join(file).to_string_lossy()]);
+}
+
+/// The method and the path within a namespace of each write to it, Events included.
+pub fn writes(plot: &Plot) -> Vec<String> {
+    let namespace = format!("/namespaces/{}/", plot.name);
+    let writes = plot.estate.proxy.seen(|seen| seen.method != "GET");
+    let show = |method: &str, path: &str| Some(format!("{method} {}", path.split_once(&namespace)?.1));
+    writes.iter().filter_map(|seen| show(&seen.method, &seen.path)).collect()
+}
