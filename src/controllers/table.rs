@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kcm_addons::{hpa_replicas_syncer, vpa_butler};
+use kcm_addons::{hpa_replicas_syncer, machines, vpa_butler};
 use kcm_client::{Client, Config};
 use kcm_cluster::accounts::{default_account, legacy_tokens, root_ca, tokens};
 use kcm_cluster::bootstrap::{cleaner, signer};
@@ -252,6 +252,14 @@ pub(super) const TABLE: &[Entry] = &[
         workers: |_| FEW_WORKERS,
         ..Entry::new(&["vpa-butler"], vpa_butler::COMPONENT, |parts| {
             vpa_butler::controller(parts.factory, parts.client, parts.flags.addons.vpa_butler())
+        })
+    },
+    Entry {
+        on_by_default: false,
+        workers: |_| FEW_WORKERS,
+        companion: Some(|parts| machines::sets_controller(parts.factory, parts.client)),
+        ..Entry::new(&["machinedeployment"], machines::COMPONENT, |parts| {
+            machines::controller(parts.factory, parts.client)
         })
     },
 ];

@@ -96,8 +96,8 @@ fn the_pod_view_agrees_with_the_json() {
 #[test]
 fn the_node_view_agrees_with_the_json() {
     let plane = ControlPlane::shared();
-    let conditions =
-        json!([{"type": "DiskPressure", "status": "False"}, {"type": "Ready", "status": "True"}]);
+    let conditions = json!([{"type": "DiskPressure", "status": "False"}, {"type": "Ready", "status": "True", "lastTransitionTime": "2024-05-06T07:08:09Z"}]);
+    let ready_since = Some("2024-05-06T07:08:09Z".parse().unwrap());
     let spec = json!({"unschedulable": true, "taints": [{"key": "example.com/odd", "value": "v", "effect": "NoSchedule"}]});
     let json = plane.admin().create(
         &NODES,
@@ -114,7 +114,7 @@ fn the_node_view_agrees_with_the_json() {
         .into();
     assert_eq!(
         fetch::<Node>(&plane.admin(), NODES.object("", "view")),
-        Node { meta: meta_of(&json), ready: true, taints, unschedulable: true, allocatable }
+        Node { meta: meta_of(&json), ready: true, ready_since, taints, unschedulable: true, allocatable }
     );
 }
 

@@ -7,9 +7,18 @@ const DIGITS: &[u8; 10] = b"456789bcdf";
 
 /// FNV-1 of `content` and the number of collisions so far, as upstream names a StatefulSet's revisions.
 pub fn name_suffix(content: &[u8], collisions: u32) -> String {
+    without_vowels(hash(content, collisions))
+}
+
+/// The number behind [`name_suffix`].
+pub fn hash(content: &[u8], collisions: u32) -> u32 {
     let collisions = collisions.to_string();
     let bytes = content.iter().copied().chain(collisions.bytes());
-    let hash = bytes.fold(FNV_OFFSET, |hash, byte| hash.wrapping_mul(FNV_PRIME) ^ u32::from(byte));
+    bytes.fold(FNV_OFFSET, |hash, byte| hash.wrapping_mul(FNV_PRIME) ^ u32::from(byte))
+}
+
+/// A hash as it appears in a name.
+pub fn without_vowels(hash: u32) -> String {
     hash.to_string().bytes().map(|digit| char::from(DIGITS[usize::from(digit - b'0')])).collect()
 }
 

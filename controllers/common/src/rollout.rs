@@ -5,6 +5,7 @@ use kcm_model::deployment::RollingUpdate;
 
 /// The API's counts are 32-bit and signed.
 const LARGEST: i64 = i32::MAX as i64;
+const LONGEST_HISTORY: usize = 2000;
 
 /// One set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,6 +78,23 @@ impl Bounds {
         sizes.into_iter().map(count).collect()
     }
 
+    /// Follows the replica count without rolling out: the sizes of the old sets, oldest first, and then of the new one.
+    /// That comes with what `replicas` was when it got its size. `None` if it takes [`Bounds::spread`].
+    pub fn follow(self, new: Option<(Size, Option<u32>)>, old: &[Size]) -> Option<Vec<u32>> {
+        let mut sizes: Vec<_> =
+            old.iter().copied().chain(new.map(|(size, _)| size)).map(|set| set.wanted).collect();
+        let full = Size { wanted: self.replicas, available: self.replicas };
+        if sizes.iter().filter(|&&size| size > 0).count() <= 1 {
+            let chosen = sizes.iter().position(|&size| size > 0).or(sizes.len().checked_sub(1));
+            chosen.into_iter().for_each(|chosen| sizes[chosen] = self.replicas);
+        } else if new == Some((full, Some(self.replicas))) {
+            sizes[..old.len()].fill(0);
+        } else {
+            return None;
+        }
+        Some(sizes)
+    }
+
     /// By how much sets of these sizes must grow together after the deployment was resized.
     pub fn shortfall(self, sizes: impl Iterator<Item = u32>) -> i64 {
         let allowed = if self.replicas == 0 { 0 } else { self.most };
@@ -107,6 +125,21 @@ impl Bounds {
         sizes.first_mut().into_iter().for_each(|first| *first += left);
         sizes.into_iter().map(count).collect()
     }
+}
+
+/// The revision that the new set has or should get, which is above those of all old sets.
+pub fn revision_of_new(own: Option<i64>, old: impl Iterator<Item = i64>) -> i64 {
+    old.max().unwrap_or_default().saturating_add(1).max(own.unwrap_or_default())
+}
+
+/// Adds a revision to a set's history, and drops the oldest while that is too long.
+pub fn extended_history(history: &str, revision: i64) -> String {
+    let whole = format!("{history},{revision}");
+    let mut kept = whole.trim_start_matches(',');
+    while let Some((_, rest)) = kept.split_once(',').filter(|_| kept.len() > LONGEST_HISTORY) {
+        kept = rest;
+    }
+    kept.to_owned()
 }
 
 #[cfg(test)]
@@ -189,5 +222,12 @@ mod tests {
             }
             prop_assert_eq!((new.available, old[0].wanted + old[1].wanted), (replicas, 0));
         }
+    }
+
+    #[test]
+    fn a_history_grows_at_its_end_and_is_cut_at_its_start() {
+        assert_eq!([extended_history("", 1), extended_history("1", 3)], ["1", "1,3"]);
+        let long = (1000..2000).fold(String::new(), |history, revision| extended_history(&history, revision));
+        assert!(long.starts_with("1600,") && long.ends_with(",1999"), "{long}");
     }
 }

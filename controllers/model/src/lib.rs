@@ -18,6 +18,7 @@ mod placement;
 mod pod;
 mod portion;
 mod quantity;
+mod readiness;
 mod replica_owner;
 mod replica_set;
 mod replication_controller;

@@ -1,15 +1,19 @@
 //! The compact view of a Node.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use compact_str::CompactString;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use kcm_client::{Accept, DecodeError, Encoded, Resource};
-use kcm_informer::wire::{ObjectMeta, text};
+use kcm_informer::wire::{ObjectMeta, Time, text};
 use kcm_informer::{Cached, Meta, Typed};
 use prost::Message;
 
 use crate::ResourceList;
 use crate::pod::Amount;
+use crate::readiness::time_to_available;
 
 /// A cached Node. Never send one back: patch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,6 +22,8 @@ pub struct Node {
     pub meta: Meta,
     /// Whether the Ready condition is True.
     pub ready: bool,
+    /// When that condition last changed.
+    pub ready_since: Option<Timestamp>,
     /// `spec.taints`
     pub taints: Box<[Taint]>,
     /// `spec.unschedulable`
@@ -79,6 +85,15 @@ struct Condition {
     r#type: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
     status: Bytes,
+    #[prost(message, required, tag = "4")]
+    last_transition_time: Time,
+}
+
+impl Node {
+    /// How long until a ready node has been so for `min_ready_seconds`; zero if it has.
+    pub fn available_in(&self, min_ready_seconds: u32, now: Timestamp) -> Option<Duration> {
+        self.ready.then(|| time_to_available(self.ready_since, min_ready_seconds, now))
+    }
 }
 
 impl Cached for Node {
@@ -91,11 +106,13 @@ impl Cached for Node {
             value: text(&value),
             effect: text(&effect),
         };
+        let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
         let amounts = status.allocatable.iter().filter_map(|amount| amount.parse().ok());
         let room = amounts.map(|(name, amount)| (CompactString::from_utf8_lossy(name), amount));
         Ok(Self {
             meta: metadata.into(),
-            ready: status.conditions.iter().find(|c| c.r#type == "Ready").is_some_and(|c| c.status == "True"),
+            ready: ready.is_some_and(|ready| ready.status == "True"),
+            ready_since: ready.and_then(|ready| ready.last_transition_time.timestamp()),
             taints: spec.taints.into_iter().map(taint).collect(),
             unschedulable: spec.unschedulable,
             allocatable: room.filter(|(name, _)| name == "cpu" || name == "memory").collect(),

@@ -8,7 +8,7 @@ use kcm_informer::{Cached, Change, Discovery, Informer, Meta, ObjectKey};
 use kcm_workqueue::Queue;
 
 use crate::memories::Memories;
-use crate::{Controller, Reconciler, TaskBuilder, predicates};
+use crate::{Controller, Gauges, Reconciler, TaskBuilder, predicates};
 
 type Predicate<T> = Box<dyn Fn(&Change<T>) -> bool + Send>;
 
@@ -100,6 +100,11 @@ impl<T: Cached> Builder<T> {
     /// See [`TaskBuilder::on_start`].
     pub fn on_start(self, attach: impl FnOnce(Arc<Queue<ObjectKey>>) + Send + 'static) -> Self {
         Self { wiring: self.wiring.on_start(attach), ..self }
+    }
+
+    /// See [`TaskBuilder::exports`].
+    pub fn exports<const N: usize>(self, gauges: Gauges<N>) -> Self {
+        Self { wiring: self.wiring.exports(gauges), ..self }
     }
 
     /// See [`TaskBuilder::retries_within`].

@@ -7,6 +7,8 @@ use kcm_informer::{Meta, ObjectKey};
 use serde::Serialize;
 use serde_json::Value;
 
+const HIDDEN: &str = "(hidden)";
+
 /// What one pass over all objects would do.
 #[derive(Debug, Default, Serialize)]
 pub struct Plan {
@@ -67,6 +69,7 @@ pub(crate) struct Draft {
     changes: Vec<PlannedWrite>,
     retries: Vec<PlannedWrite>,
     pub creates_are_retries: bool,
+    pub concealed: Option<&'static str>,
     /// Nothing that the sync does from here on can be known.
     stopped: bool,
 }
@@ -76,6 +79,9 @@ impl Draft {
     pub fn add(&mut self, resource: &Resource, key: &ObjectKey, mut step: Step) -> Meta {
         if resource.api_version == "v1" && resource.kind == "Secret" {
             step.bodies().into_iter().for_each(hide_secret_data);
+        }
+        if let Some(field) = self.concealed {
+            step.bodies().into_iter().for_each(|body| hide_field(body, field));
         }
         let (resource, object) = (resource.to_string(), key.to_string());
         let write = PlannedWrite { controller: String::new(), cause: String::new(), resource, object, step };
@@ -124,10 +130,20 @@ impl Step {
 fn hide_secret_data(secret: &mut Value) {
     for pointer in ["/data", "/stringData", "/metadata/annotations"] {
         let fields = secret.pointer_mut(pointer).and_then(Value::as_object_mut);
-        fields
-            .into_iter()
-            .flat_map(|fields| fields.values_mut())
-            .for_each(|value| *value = "(hidden)".into());
+        fields.into_iter().flat_map(|fields| fields.values_mut()).for_each(|value| *value = HIDDEN.into());
+    }
+}
+
+fn hide_field(body: &mut Value, field: &str) {
+    match body {
+        Value::Object(fields) => {
+            fields.values_mut().for_each(|value| hide_field(value, field));
+            fields.get_mut(field).into_iter().for_each(|value| *value = HIDDEN.into());
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| hide_field(item, field)),
+        // A copy of the object in an annotation.
+        Value::String(text) if text.contains(field) => *text = HIDDEN.to_owned(),
+        _ => {}
     }
 }
 

@@ -132,6 +132,11 @@ impl Writer<'_> {
         self.draft.iter_mut().for_each(|draft| draft.creates_are_retries = true);
     }
 
+    /// Keeps every field of this name, at any depth, out of what a plan shows of the writes that follow.
+    pub fn conceal(&mut self, field: &'static str) {
+        self.draft.iter_mut().for_each(|draft| draft.concealed = Some(field));
+    }
+
     /// What is left of a waiting period. A plan does not wait: it shows what would happen afterwards.
     pub fn time_left(&self, since: Instant, period: Duration) -> Option<Duration> {
         period.checked_sub(since.elapsed()).filter(|_| self.draft.is_none())

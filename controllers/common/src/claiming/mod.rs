@@ -125,6 +125,30 @@ impl<C: Cached> Claims<C> {
         }
         outcome.map(|()| keep)
     }
+
+    /// Only adopts, and with a patch that custom resources take. It is a conflict if the cache is behind.
+    pub fn adopt_custom(
+        &self,
+        owner_resource: &Resource,
+        owner: &Meta,
+        child_resource: &Resource,
+        writer: &mut Writer<'_>,
+    ) -> Result<()> {
+        confirm_alive(owner_resource, owner, writer).context("cannot adopt")?;
+        let reference = controller_reference(owner_resource, owner);
+        self.adopt.iter().map(|child| child.meta()).try_for_each(|child| {
+            let (end, value) =
+                if child.owners.is_empty() { ("", json!([reference])) } else { ("/-", reference.clone()) };
+            let patch = Patch::Json(json!([
+                {"op": "replace", "path": "/metadata/resourceVersion", "value": child.version.as_str()},
+                {"op": "add", "path": format!("/metadata/ownerReferences{end}"), "value": value},
+            ]));
+            writer
+                .patch(child_resource, &child.key, &patch)
+                .map(drop)
+                .with_context(|| format!("cannot adopt {}", child.key))
+        })
+    }
 }
 
 /// Asks the server. Children adopted by an owner that is going away would be collected with it.

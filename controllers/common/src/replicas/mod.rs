@@ -19,7 +19,7 @@ use kcm_model::{Pod, ReplicaOwner, ReplicaSet, Selecting};
 use kcm_runtime::{Builder, Controller, IfChanged, Next, Reconciler, Result, Writer};
 use ranking::Crowds;
 pub use ranking::usefulness;
-use scaling::Scaling;
+pub use scaling::Scaling;
 pub use status::REPLICA_FAILURE;
 
 use crate::claiming::{Children, Claims, Owners, adopters};
@@ -98,7 +98,8 @@ impl<V: View + Selecting + Deref<Target = ReplicaOwner>> Reconciler for Replicas
         let (now, paused_for) = (Timestamp::now(), pause.remaining(Instant::now()));
         let wanted = if meta.is_terminating() { pods.len() } else { owner.replicas as usize };
         let may_be_gone = |pod: &Pod| writer.may_have_deleted(&pod.meta);
-        let failure = match Scaling::plan(wanted, &pods, self.burst, may_be_gone, || self.crowds(meta), now) {
+        let order = |pods| ranking::deletion_order(pods, &self.crowds(meta), now);
+        let failure = match Scaling::plan(wanted, &pods, self.burst, may_be_gone, order) {
             Scaling::Create(count) if paused_for.is_none() => scaling::create(owner, count, pause, writer),
             Scaling::Delete(victims) => scaling::delete(&victims, &pods, now, writer),
             Scaling::Create(_) | Scaling::Nothing => None,

@@ -11,7 +11,6 @@ use kcm_runtime::Writer;
 use prometheus::{Histogram, HistogramOpts};
 
 use super::REPLICA_FAILURE;
-use super::ranking::{self, Crowds};
 use crate::pods::{self, CreatePause, FAILED_CREATE, Failure, template};
 
 static AGE_RATIOS: LazyLock<Histogram> = LazyLock::new(|| {
@@ -22,33 +21,37 @@ static AGE_RATIOS: LazyLock<Histogram> = LazyLock::new(|| {
     registered(Histogram::with_opts(options.buckets(vec![0.25, 0.5, 1.0, 2.0, 4.0, 8.0])))
 });
 
-/// What one sync does about the number of pods.
+/// What one sync does about the number of an owner's children.
 #[derive(Debug, PartialEq)]
-pub(super) enum Scaling<'a> {
+pub enum Scaling<'a, C> {
+    /// It is right.
     Nothing,
+    /// Makes so many.
     Create(usize),
-    Delete(Vec<&'a Pod>),
+    /// Deletes these.
+    Delete(Vec<&'a C>),
 }
 
-impl<'a> Scaling<'a> {
+impl<'a, C> Scaling<'a, C> {
+    /// Changes the number by at most `burst`. Children whose delete is in doubt go first, so that a repeat costs no
+    /// other; then those that `order` puts first.
     pub fn plan(
         wanted: usize,
-        pods: &'a [Arc<Pod>],
+        children: &'a [Arc<C>],
         burst: usize,
-        may_be_gone: impl Fn(&Pod) -> bool,
-        crowds: impl FnOnce() -> Crowds,
-        now: Timestamp,
+        may_be_gone: impl Fn(&C) -> bool,
+        order: impl FnOnce(Vec<&'a C>) -> Vec<&'a C>,
     ) -> Self {
-        let count = pods.len().abs_diff(wanted).min(burst);
+        let count = children.len().abs_diff(wanted).min(burst);
         if count == 0 {
             return Self::Nothing;
         }
-        if pods.len() < wanted {
+        if children.len() < wanted {
             return Self::Create(count);
         }
         let (mut victims, others): (Vec<_>, _) =
-            pods.iter().map(Arc::as_ref).partition(|pod| may_be_gone(pod));
-        victims.extend(ranking::deletion_order(others, &crowds(), now));
+            children.iter().map(Arc::as_ref).partition(|child| may_be_gone(child));
+        victims.extend(order(others));
         victims.truncate(count);
         Self::Delete(victims)
     }
@@ -96,19 +99,12 @@ mod tests {
     fn a_plan_closes_the_gap_up_to_the_burst_and_repeats_doubtful_deletes() {
         let pods = [1, 2, 3].map(|deletion_cost| Arc::new(Pod { deletion_cost, ..Pod::default() }));
         let plan = |wanted, burst, doubtful| {
-            Scaling::plan(
-                wanted,
-                &pods,
-                burst,
-                |pod| pod.deletion_cost == doubtful,
-                Crowds::new,
-                Timestamp::UNIX_EPOCH,
-            )
+            Scaling::plan(wanted, &pods, burst, |pod| pod.deletion_cost == doubtful, |pods| pods)
         };
         assert_eq!(plan(3, 500, 3), Scaling::Nothing);
         assert_eq!(plan(5, 500, 0), Scaling::Create(2));
         assert_eq!(plan(1200, 500, 0), Scaling::Create(500));
-        assert_eq!(plan(0, 2, 0), Scaling::Delete(vec![&pods[0], &pods[1]]));
-        assert_eq!(plan(1, 500, 3), Scaling::Delete(vec![&pods[2], &pods[0]]));
+        assert_eq!(plan(0, 2, 0), Scaling::Delete(vec![&*pods[0], &pods[1]]));
+        assert_eq!(plan(1, 500, 3), Scaling::Delete(vec![&*pods[2], &pods[0]]));
     }
 }

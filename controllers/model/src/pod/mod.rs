@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use compact_str::CompactString;
 pub use details::{Details, Exit, JobRun, Unready};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use kcm_client::{Accept, DecodeError, Encoded, Resource};
 use kcm_informer::{Cached, Meta, Typed};
@@ -17,6 +17,7 @@ pub use requests::ContainerRequests;
 pub(crate) use resources::Amount;
 
 use crate::ResourceList;
+use crate::readiness::time_to_available;
 
 /// `status.phase`
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -97,10 +98,7 @@ impl Pod {
 
     /// How long until a ready pod is available; zero if it is. One without a transition time never gets closer.
     pub fn available_in(&self, min_ready_seconds: u32, now: Timestamp) -> Option<Duration> {
-        let required = SignedDuration::from_secs(min_ready_seconds.into());
-        let ready_for =
-            self.ready_since.filter(|_| !required.is_zero()).map(|since| now.duration_since(since));
-        self.ready.then(|| Duration::try_from(required - ready_for.unwrap_or_default()).unwrap_or_default())
+        self.ready.then(|| time_to_available(self.ready_since, min_ready_seconds, now))
     }
 
     /// Whether the pod has been ready for long enough.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use kcm_common::rollout::Bounds;
+use kcm_common::rollout::{Bounds, extended_history};
 use kcm_model::ReplicaSet;
 
 use super::family::Family;
@@ -16,8 +16,6 @@ pub(super) const ROLLBACK_TO: &str = "deprecated.deployment.rollback.to";
 pub(super) const MADE_FROM: &str = "kcm/made-from.v1";
 const REVISION_HISTORY: &str = "deployment.kubernetes.io/revision-history";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-
-const LONGEST_HISTORY: usize = 2000;
 
 pub(super) type Annotations = BTreeMap<String, String>;
 
@@ -54,29 +52,7 @@ pub(super) fn of_new_set(family: &Family<'_>) -> Annotations {
         && let Some(former) = number::<i64>(set, REVISION).filter(|&former| former < revision)
     {
         let history = set.annotations.get(REVISION_HISTORY).unwrap_or_default();
-        annotations.insert(REVISION_HISTORY.to_owned(), extended(history, former));
+        annotations.insert(REVISION_HISTORY.to_owned(), extended_history(history, former));
     }
     annotations
-}
-
-/// Adds a revision to a history, and drops the oldest while that is too long.
-fn extended(history: &str, revision: i64) -> String {
-    let whole = format!("{history},{revision}");
-    let mut kept = whole.trim_start_matches(',');
-    while let Some((_, rest)) = kept.split_once(',').filter(|_| kept.len() > LONGEST_HISTORY) {
-        kept = rest;
-    }
-    kept.to_owned()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_history_grows_at_its_end_and_is_cut_at_its_start() {
-        assert_eq!([extended("", 1), extended("1", 3)], ["1", "1,3"]);
-        let long = (1000..2000).fold(String::new(), |history, revision| extended(&history, revision));
-        assert!(long.starts_with("1600,") && long.ends_with(",1999"), "{long}");
-    }
 }

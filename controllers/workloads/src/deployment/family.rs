@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kcm_common::rollout::Bounds;
+use kcm_common::rollout::{Bounds, revision_of_new};
 use kcm_informer::{Cached, Meta};
 use kcm_model::deployment::Strategy;
 use kcm_model::{Deployment, ReplicaSet};
@@ -44,8 +44,7 @@ impl<'a> Family<'a> {
 
     /// The revision that the new set has or should get, which is above all others.
     pub fn revision(&self) -> i64 {
-        let next = self.old.iter().map(|set| revision_of(set)).max().unwrap_or_default().saturating_add(1);
-        self.new.as_deref().map_or(next, revision_of).max(next)
+        revision_of_new(self.new.as_deref().map(revision_of), self.old.iter().map(|set| revision_of(set)))
     }
 
     /// The empty sets among the lowest revisions that are beyond the history limit.

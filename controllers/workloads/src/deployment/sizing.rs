@@ -74,12 +74,12 @@ fn changes<'a>(sizes: impl IntoIterator<Item = (&'a ReplicaSet, u32)>) -> Resize
     sizes.into_iter().filter(|&(set, size)| set.replicas != size).collect()
 }
 
+fn size(set: &ReplicaSet) -> Size {
+    Size { wanted: set.replicas, available: set.status.available_replicas.try_into().unwrap_or(u32::MAX) }
+}
+
 /// Resizes either the new set or the old ones, never both on one reading.
 fn roll(family: &Family<'_>) -> (Option<u32>, Vec<u32>) {
-    let size = |set: &ReplicaSet| Size {
-        wanted: set.replicas,
-        available: set.status.available_replicas.try_into().unwrap_or(u32::MAX),
-    };
     let (new, old) =
         (family.new.as_deref().map(size), Vec::from_iter(family.old.iter().map(|set| size(set))));
     let new_size = family.bounds.size_of_new(new.unwrap_or_default(), &old);
@@ -91,19 +91,9 @@ fn roll(family: &Family<'_>) -> (Option<u32>, Vec<u32>) {
 
 fn follow_replica_count<'a>(family: &'a Family<'_>) -> Resizes<'a> {
     let (bounds, mut active) = (family.bounds, Vec::from_iter(family.all().filter(|set| set.replicas > 0)));
-    if active.len() <= 1 {
-        return changes(active.pop().or(family.all().last()).map(|set| (set, bounds.replicas)));
-    }
-    let is_saturated = |new: &ReplicaSet| {
-        let counts = [
-            Some(new.replicas),
-            number(new, DESIRED_REPLICAS),
-            new.status.available_replicas.try_into().ok(),
-        ];
-        counts == [Some(bounds.replicas); 3]
-    };
-    if family.new.as_deref().is_some_and(is_saturated) {
-        return changes(family.old.iter().map(|set| (&**set, 0)));
+    let new = family.new.as_deref().map(|new| (size(new), number(new, DESIRED_REPLICAS)));
+    if let Some(sizes) = bounds.follow(new, &Vec::from_iter(family.old.iter().map(|set| size(set)))) {
+        return changes(family.all().zip(sizes));
     }
     if matches!(family.deployment.spec.strategy, Strategy::Recreate) {
         return Vec::new();

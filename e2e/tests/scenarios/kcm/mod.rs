@@ -11,6 +11,7 @@ mod garbage_storm;
 mod handover;
 mod hpa_replicas_syncer;
 mod kinds;
+mod machines;
 mod overlap;
 mod pacing;
 mod plan;

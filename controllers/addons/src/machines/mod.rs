@@ -1,0 +1,117 @@
+//! Kubermatic's MachineDeployment and MachineSet controllers.
+//!
+//! Goal: a MachineDeployment has one MachineSet for each template and moves its replicas to the newest, and a MachineSet
+//! has its number of Machines. Turning a Machine into a Node is left to Kubermatic's Machine controller.
+
+mod deployment;
+mod family;
+mod set;
+mod template;
+mod views;
+
+use std::sync::Arc;
+
+pub use deployment::controller;
+use kcm_client::events::Severity::Warning;
+use kcm_client::{Error, Patch, Resource};
+use kcm_common::claiming::{Children, Claims};
+use kcm_common::notices::Notices;
+use kcm_informer::{Cached, Document, Meta, Typed, View};
+use kcm_model::Selecting;
+use kcm_runtime::{Next, Result, Writer};
+use serde_json::{Value, json};
+pub use set::controller as sets_controller;
+use views::{Flaw, OwnerView, Status};
+
+/// The name of these controllers' service account.
+pub const COMPONENT: &str = "machinedeployment-controller";
+
+const FINALIZER: &str = "foregroundDeletion";
+const REASON: &str = "ReconcileError";
+
+/// What both controllers do around `work`, which only sees an owner that is sound and has its finalizer.
+/// `defaults` are stored along with that.
+fn reconcile<S>(
+    owner: &Document<OwnerView<S>>,
+    defaults: impl FnOnce(&S) -> Value,
+    notices: &mut Notices,
+    writer: &mut Writer<'_>,
+    work: impl FnOnce(&S, &mut Writer<'_>) -> Result<Next>,
+) -> Result<Next>
+where
+    OwnerView<S>: View,
+{
+    let (meta, resource) = (owner.meta(), OwnerView::<S>::RESOURCE);
+    notices.turn();
+    writer.conceal("providerSpec");
+    let outcome = match &owner.spec {
+        _ if meta.is_terminating() => return Ok(Next::Idle),
+        Err(flaw @ Flaw::EmptySelector) => {
+            let observed = Status { observed_generation: meta.generation, ..owner.status };
+            report(owner, observed, writer).and(Err(flaw.clone().into()))
+        }
+        Err(flaw) => Err(flaw.clone().into()),
+        Ok(spec) if meta.has_finalizer(FINALIZER) => work(spec, writer),
+        Ok(spec) => {
+            let finalizers =
+                Vec::from_iter(meta.finalizers.iter().map(|name| name.as_str()).chain([FINALIZER]));
+            let changes = json!({"metadata": {"finalizers": finalizers}, "spec": defaults(spec)});
+            change(&resource, meta, changes, writer).map(|()| Next::Idle)
+        }
+    };
+    let Err(error) = outcome else { return outcome };
+    if !error.downcast_ref().is_some_and(Error::is_conflict) {
+        notices.tell(writer, Warning, REASON, &format!("{error:#}"));
+    }
+    // Only an edit mends a flaw, and that brings a sync.
+    if error.is::<Flaw>() {
+        writer.waits_for(format!("{error:#}"));
+        return Ok(Next::Idle);
+    }
+    Err(error)
+}
+
+/// The children that `fits` passes. `None` after adopting, which changes their versions and brings another sync.
+fn members<V: View + Selecting, C: Typed>(
+    owner: &Document<V>,
+    children: &Children<C>,
+    fits: impl Fn(&C) -> bool,
+    writer: &mut Writer<'_>,
+) -> Result<Option<Vec<Arc<C>>>> {
+    let mut candidates = children.candidates(owner.meta(), owner.selector());
+    candidates.retain(|child| fits(child));
+    let claims = Claims::plan_by(owner.meta(), |_| true, candidates);
+    if claims.adopt.is_empty() {
+        return Ok(Some(claims.keep));
+    }
+    claims.adopt_custom(&V::RESOURCE, owner.meta(), &C::RESOURCE, writer).map(|()| None)
+}
+
+/// Sends a merge patch, which is a conflict if the cache is behind. It must hold no template: that would lose its nulls.
+fn change(resource: &Resource, object: &Meta, mut changes: Value, writer: &mut Writer<'_>) -> Result<()> {
+    changes["metadata"]["resourceVersion"] = object.version.as_str().into();
+    Ok(writer.patch(resource, &object.key, &Patch::Merge(changes)).map(drop)?)
+}
+
+fn report<S>(owner: &Document<OwnerView<S>>, status: Status, writer: &mut Writer<'_>) -> Result<()>
+where
+    OwnerView<S>: View,
+{
+    if status == owner.status {
+        return Ok(());
+    }
+    let (meta, resource) = (owner.meta(), OwnerView::<S>::RESOURCE);
+    let mut fields = serde_json::to_value(status)?;
+    // The original leaves out zeros, except a set's `replicas`.
+    for (name, count) in fields.as_object_mut().into_iter().flatten() {
+        if *count == 0 && !(name == "replicas" && resource.kind == "MachineSet") {
+            count.take();
+        }
+    }
+    let patch =
+        Patch::Merge(json!({"metadata": {"resourceVersion": meta.version.as_str()}, "status": fields}));
+    writer
+        .patch_all(&resource, Some("status"), &[(&meta.key, patch)])
+        .into_iter()
+        .try_for_each(|reply| Ok(reply.map(drop)?))
+}
