@@ -128,7 +128,7 @@ pub fn over_ten_rounds(cluster: &Cluster, report: &mut Report) {
         });
         [memory[0], memory[9]]
     });
-    report.add_growth("Memory after ten rounds of 1,000 fresh pods, against the first", first, tenth);
+    report.add_growth("Memory after ten rounds of 1,000 fresh pods, against the first", first, tenth, 0.2);
 }
 
 /// Runs `work` beside `observer`, which can ask whether the work is still going on.

@@ -15,24 +15,25 @@ const PODS_EACH: usize = 100;
 
 pub fn of_replicas(cluster: &Cluster, report: &mut Report) {
     let namespace = fill(cluster, |_, _| {});
-    let [memory, start] = report.compare("30,000 pods", |program| load(cluster, &namespace, program));
+    let [memory, start] = report.compare("30,000 pods", |program| load(cluster, &namespace, program, &[]));
     report.add("Peak memory, 30,000 running pods", "MiB", memory, Target::Better(12.0));
     report.add("Start to first pod on that cluster", "s", start, Target::Better(1.5));
 
     takeover::compare(cluster, report);
 
     let [steady, peak] = report.measure("A relist of 30,000 pods", || relist(cluster));
-    report.add_growth("Peak memory during a relist, against steady state", steady, peak);
+    report.add_growth("Peak memory during a relist, against steady state", steady, peak, 0.2);
 }
 
 pub fn of_distinct_pods(cluster: &Cluster, report: &mut Report) {
     let namespace = fill(cluster, workload::make_distinct);
-    let [memory, _] = report.compare("30,000 distinct pods", |program| load(cluster, &namespace, program));
+    let [memory, _] =
+        report.compare("30,000 distinct pods", |program| load(cluster, &namespace, program, &[]));
     report.add("Peak memory, every pod's labels and resources different", "MiB", memory, Target::Better(6.0));
 }
 
 /// Makes the controllers and their running pods, and has upstream bring their status up to date.
-fn fill(cluster: &Cluster, vary: fn(&mut Value, usize)) -> String {
+pub fn fill(cluster: &Cluster, vary: fn(&mut Value, usize)) -> String {
     let (api, namespace) = (&cluster.api, cluster.plane.namespace("large"));
     let create = |number| {
         api.create(&RCS, &namespace, &workload::controller(&format!("checkout-{number}"), PODS_EACH))
@@ -64,8 +65,8 @@ fn fill(cluster: &Cluster, vary: fn(&mut Value, usize)) -> String {
 }
 
 /// Peak memory once every controller has been synced, and the time to the first pod.
-fn load(cluster: &Cluster, namespace: &str, program: Program) -> [f64; 2] {
-    let (manager, start) = cluster.start_manager(program, Program::UNLIMITED);
+pub fn load(cluster: &Cluster, namespace: &str, program: Program, flags: &[&str]) -> [f64; 2] {
+    let (manager, start) = cluster.start_manager(program, &[Program::UNLIMITED, flags].concat());
     let touch = |rc: &Value| {
         let patch = serde_json::json!({"spec": {"minReadySeconds": u8::from(rc["spec"]["minReadySeconds"].is_null())}});
         Request::patch(RCS.object(namespace, kcm_e2e::objects::name(rc)), &kcm_client::Patch::Merge(patch))

@@ -1,5 +1,6 @@
 //! Runs kube-controller-manager and `kcm` in turn on the same work, and reports the ratios.
 
+mod addons;
 mod chart;
 mod churn;
 mod cluster;
@@ -55,6 +56,8 @@ enum Part {
     Strangers,
     Job,
     History,
+    Addons,
+    Butler,
 }
 
 impl Part {
@@ -75,6 +78,8 @@ impl Part {
             Self::Strangers => workloads::among_strangers(&cluster, &mut report),
             Self::Job => workloads::large_job(&cluster, &mut report),
             Self::History => workloads::with_history(&cluster, &mut report),
+            Self::Addons => addons::on_the_large_cluster(&cluster, &mut report),
+            Self::Butler => addons::at_work(&cluster, &mut report),
         }
         report
     }

@@ -12,7 +12,6 @@ use crate::cluster::progress;
 
 const BEGIN: &str = "<!-- make bench: begin -->\n";
 const END: &str = "<!-- make bench: end -->";
-const MOST_GROWTH: f64 = 0.2;
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct Pair {
@@ -115,16 +114,10 @@ impl Report {
         ]);
     }
 
-    pub fn add_growth(&mut self, work: &str, before: f64, after: f64) {
+    pub fn add_growth(&mut self, work: &str, before: f64, after: f64, limit: f64) {
         let growth = after / before - 1.0;
         let ours = format!("{before:.1} to {after:.1} MiB ({:+.0}%)", growth * 100.0);
-        self.add_row([
-            work,
-            "",
-            &ours,
-            "",
-            &format!("+{}%: {}", MOST_GROWTH * 100.0, verdict(growth <= MOST_GROWTH)),
-        ]);
+        self.add_row([work, "", &ours, "", &format!("+{}%: {}", limit * 100.0, verdict(growth <= limit))]);
     }
 
     /// `after`, with how much that is above `before`.
@@ -148,6 +141,10 @@ impl Report {
             "",
             &format!("{limit} {unit}: {}", verdict(value < limit)),
         ]);
+    }
+
+    pub fn add_count(&mut self, work: &str, count: usize, most: usize) {
+        self.add_row([work, "", &count.to_string(), "", &format!("{most}: {}", verdict(count <= most))]);
     }
 
     fn add_row(&mut self, cells: [&str; 5]) {

@@ -33,7 +33,7 @@ fn template(name: &str, tag: &str) -> Value {
     template
 }
 
-fn deployment(number: usize, replicas: usize, history: usize) -> Value {
+pub fn deployment(number: usize, replicas: usize, history: usize) -> Value {
     let name = format!("checkout-{number}");
     let spec = json!({
         "replicas": replicas,
