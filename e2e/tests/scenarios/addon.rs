@@ -12,7 +12,7 @@ use crate::https;
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
 
 pub struct Addon {
-    _process: Process,
+    process: Process,
     port: u16,
     pub estate: Arc<Estate>,
 }
@@ -54,7 +54,7 @@ impl Addon {
             "--authorization-always-allow-paths=/*",
         ]);
         let process = Process::start(command.arg("--kubeconfig").arg(kubeconfig).args(flags));
-        Self { _process: process, port, estate: estate.clone() }
+        Self { process, port, estate: estate.clone() }
     }
 
     /// One that lives for as long as some scenario uses it.
@@ -63,6 +63,10 @@ impl Addon {
         let addon = shared.upgrade().unwrap_or_else(|| Arc::new(start()));
         *shared = Arc::downgrade(&addon);
         addon
+    }
+
+    pub fn log(&self) -> String {
+        self.process.log()
     }
 
     pub fn fetch(&self, path: &str) -> (u16, String) {

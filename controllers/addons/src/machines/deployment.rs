@@ -1,5 +1,7 @@
 //! The controller of MachineDeployments.
 
+use std::sync::Arc;
+
 use anyhow::{Context, bail};
 use kcm_client::Client;
 use kcm_common::claiming::{Children, adopters, controller_reference};
@@ -13,7 +15,7 @@ use serde_json::{Value, json};
 use super::family::{Family, REVISION, Set};
 use super::template::HASH_LABEL;
 use super::views::{DeploymentSpec, Flaw, MachineDeployment, MachineSet};
-use super::{COMPONENT, FINALIZER, change, members, reconcile, report};
+use super::{COMPONENT, FINALIZER, change, reconcile, report, with_members};
 
 /// So many taken names mean that something edits our sets, and that more of them would not help.
 const MOST_COLLISIONS: u32 = 3;
@@ -69,7 +71,15 @@ impl Reconciler for Deployer {
             |spec| spec.defaults.clone(),
             notices,
             writer,
-            |spec, writer| self.advance(deployment, spec, writer).map(|()| Next::Idle),
+            |spec, writer| {
+                let fits = |set: &MachineSet| {
+                    deployment.selector().matches(&set.meta().labels)
+                        || set.spec.as_ref().is_ok_and(|own| own.template.digest == spec.template.digest)
+                };
+                with_members(deployment, &self.children, fits, writer, |sets, writer| {
+                    self.advance(deployment, spec, sets, writer).map(|()| Next::Idle)
+                })
+            },
         )
     }
 }
@@ -80,14 +90,10 @@ impl Deployer {
         &self,
         deployment: &MachineDeployment,
         spec: &DeploymentSpec,
+        sets: &[Arc<MachineSet>],
         writer: &mut Writer<'_>,
     ) -> Result<()> {
         let meta = deployment.meta();
-        let fits = |set: &MachineSet| {
-            deployment.selector().matches(&set.meta().labels)
-                || set.spec.as_ref().is_ok_and(|own| own.template.digest == spec.template.digest)
-        };
-        let Some(sets) = members(deployment, &self.children, fits, writer)? else { return Ok(()) };
         let sets = sets.iter().map(|set| {
             let spec = set
                 .spec
@@ -103,19 +109,20 @@ impl Deployer {
         if !spec.paused && family.new.is_none() {
             return self.create_set(deployment, spec, &family, writer);
         }
-        let changes = family.changes(deployment.status.replicas);
-        if !changes.is_empty() {
-            return changes.into_iter().try_for_each(|(set, changes)| {
-                change(&MachineSet::RESOURCE, set, changes, writer)
-                    .with_context(|| format!("cannot update {}", set.key.name))
-            });
-        }
+        // Before any old Machine goes: a new one boots only once the deployment has its revision.
         let revision = family.new.map(|_| family.revision().to_string());
         if let Some(revision) =
             revision.filter(|revision| deployment.annotations.get(REVISION) != Some(revision))
         {
             let changes = json!({"metadata": {"annotations": {REVISION: revision}}, "spec": spec.defaults});
             return change(&MachineDeployment::RESOURCE, meta, changes, writer);
+        }
+        let changes = family.changes(deployment.status.replicas);
+        if !changes.is_empty() {
+            return changes.into_iter().try_for_each(|(set, changes)| {
+                change(&MachineSet::RESOURCE, set, changes, writer)
+                    .with_context(|| format!("cannot update {}", set.key.name))
+            });
         }
         let status = family.status(meta.generation);
         report(deployment, status, writer)?;

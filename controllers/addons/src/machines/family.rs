@@ -244,6 +244,17 @@ mod tests {
     }
 
     #[test]
+    fn a_new_set_starts_with_the_surge() {
+        for (replicas, surge, expected) in [(10, json!("25%"), 3), (2, json!(0), 0), (1, json!(5), 1)] {
+            let spec = json!({"replicas": replicas, "strategy": {"rollingUpdate": {"maxSurge": surge}}});
+            assert_eq!(
+                with_family(spec, &[[replicas; 3], [0; 3]], |family| family.first_state().0),
+                expected
+            );
+        }
+    }
+
+    #[test]
     fn history_is_pruned_by_age_and_only_after_a_complete_rollout() {
         for (spec, available, expected) in [
             (json!({}), 1, &["0"][..]),

@@ -5,6 +5,7 @@
 
 mod deployment;
 mod family;
+mod secrecy;
 mod set;
 mod template;
 mod views;
@@ -60,31 +61,39 @@ where
         }
     };
     let Err(error) = outcome else { return outcome };
-    if !error.downcast_ref().is_some_and(Error::is_conflict) {
-        notices.tell(writer, Warning, REASON, &format!("{error:#}"));
+    if error.downcast_ref().is_some_and(Error::is_conflict) {
+        return Err(error);
     }
+    let message = secrecy::without_provider_spec(format!("{error:#}"), &owner.parse()?);
+    notices.tell(writer, Warning, REASON, &message);
     // Only an edit mends a flaw, and that brings a sync.
     if error.is::<Flaw>() {
-        writer.waits_for(format!("{error:#}"));
+        writer.waits_for(message);
         return Ok(Next::Idle);
     }
-    Err(error)
+    Err(anyhow::Error::msg(message))
 }
 
-/// The children that `fits` passes. `None` after adopting, which changes their versions and brings another sync.
-fn members<V: View + Selecting, C: Typed>(
+/// Calls `work` with the children that `fits` passes. Not after adopting, which changes their versions and brings
+/// another sync. An orphan that cannot be had is a failure, but holds nothing up.
+fn with_members<V: View + Selecting, C: Typed>(
     owner: &Document<V>,
     children: &Children<C>,
     fits: impl Fn(&C) -> bool,
     writer: &mut Writer<'_>,
-) -> Result<Option<Vec<Arc<C>>>> {
+    work: impl FnOnce(&[Arc<C>], &mut Writer<'_>) -> Result<Next>,
+) -> Result<Next> {
     let mut candidates = children.candidates(owner.meta(), owner.selector());
     candidates.retain(|child| fits(child));
     let claims = Claims::plan_by(owner.meta(), |_| true, candidates);
     if claims.adopt.is_empty() {
-        return Ok(Some(claims.keep));
+        return work(&claims.keep, writer);
     }
-    claims.adopt_custom(&V::RESOURCE, owner.meta(), &C::RESOURCE, writer).map(|()| None)
+    let mut refusals = claims.adopt_custom(&V::RESOURCE, owner.meta(), &C::RESOURCE, writer)?;
+    if refusals.len() == claims.adopt.len() {
+        work(&claims.keep, writer)?;
+    }
+    refusals.pop().map_or(Ok(Next::Idle), Err)
 }
 
 /// Sends a merge patch, which is a conflict if the cache is behind. It must hold no template: that would lose its nulls.

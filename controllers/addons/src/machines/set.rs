@@ -16,8 +16,8 @@ use kcm_model::{Node, Selecting};
 use kcm_runtime::{AnyController, Builder, Next, Reconciler, Result, Writer};
 use serde_json::{Value, json};
 
-use super::views::{Flaw, Machine, MachineSet, SetSpec, Status};
-use super::{members, reconcile, report};
+use super::views::{Machine, MachineSet, SetSpec, Status};
+use super::{reconcile, report, with_members};
 
 /// The most Machines that one sync creates or deletes.
 const BURST: usize = 500;
@@ -63,18 +63,33 @@ impl Reconciler for Keeper {
     type State = Notices;
 
     fn sync(&self, set: &MachineSet, notices: &mut Notices, writer: &mut Writer<'_>) -> Result<Next> {
-        reconcile(set, |_| json!({}), notices, writer, |spec, writer| self.keep(set, spec, writer))
+        reconcile(
+            set,
+            |_| json!({}),
+            notices,
+            writer,
+            |spec, writer| {
+                let fits = |machine: &Machine| {
+                    !machine.meta().is_terminating() && set.selector().matches(&machine.meta().labels)
+                };
+                with_members(set, &self.machines, fits, writer, |machines, writer| {
+                    self.keep(set, spec, machines, writer)
+                })
+            },
+        )
     }
 }
 
 impl Keeper {
-    fn keep(&self, set: &MachineSet, spec: &SetSpec, writer: &mut Writer<'_>) -> Result<Next> {
-        let fits = |machine: &Machine| {
-            !machine.meta().is_terminating() && set.selector().matches(&machine.meta().labels)
-        };
-        let Some(machines) = members(set, &self.machines, fits, writer)? else { return Ok(Next::Idle) };
+    fn keep(
+        &self,
+        set: &MachineSet,
+        spec: &SetSpec,
+        machines: &[Arc<Machine>],
+        writer: &mut Writer<'_>,
+    ) -> Result<Next> {
         let now = Timestamp::now();
-        let outcome = self.scale(set, spec, &machines, now, writer);
+        let outcome = self.scale(set, spec, machines, now, writer);
 
         let waits: Vec<_> =
             machines.iter().filter_map(|machine| self.wait_of(machine, spec, now).flatten()).collect();
@@ -125,7 +140,7 @@ impl Keeper {
             Scaling::Nothing => Ok(()),
             Scaling::Create(count) => create(set, count, writer).context("cannot create a Machine"),
             Scaling::Delete(_) if !matches!(policy, "" | "Random" | "Oldest" | "Newest") => {
-                bail!(Flaw::Invalid("deletePolicy"))
+                bail!("spec.deletePolicy is unknown")
             }
             Scaling::Delete(victims) => {
                 let replies = writer.delete_all(

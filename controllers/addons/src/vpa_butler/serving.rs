@@ -74,11 +74,8 @@ impl Butler {
             writer.waits_for("a node by which to set the ceiling".to_owned());
         }
         let order = Order { settings: &self.settings, resource, meta: &meta, workload: &workload, ceilings };
-        write(&order, &name, existing.as_deref(), writer).inspect_err(|error| {
-            if error.downcast_ref().is_none_or(|error: &Error| error.code() != Some(409)) {
-                writer.event_on(resource, &meta, Warning, "FailedServeVPA", &format!("{error:#}"));
-            }
-        })?;
+        write(&order, &name, existing.as_deref(), writer)
+            .inspect_err(|error| warn(resource, &meta, error, writer))?;
         served.retain(|vpa| vpa.meta().key.name != name);
         dismiss(&served, writer)
     }
@@ -127,7 +124,15 @@ pub(super) fn dismiss(served: &[Arc<Vpa>], writer: &mut Writer<'_>) -> Result<()
     for vpa in served.iter().map(|vpa| vpa.meta()).filter(|vpa| !vpa.is_terminating()) {
         writer
             .delete(&Vpa::RESOURCE, vpa, options)
-            .with_context(|| format!("cannot delete the VPA {}", vpa.key.name))?;
+            .with_context(|| format!("cannot delete the VPA {}", vpa.key.name))
+            .inspect_err(|error| warn(&Vpa::RESOURCE, vpa, error, writer))?;
     }
     Ok(())
+}
+
+/// A conflict only means that the cache is behind.
+fn warn(resource: &Resource, object: &Meta, error: &anyhow::Error, writer: &Writer<'_>) {
+    if error.downcast_ref().is_none_or(|error: &Error| error.code() != Some(409)) {
+        writer.event_on(resource, object, Warning, "FailedServeVPA", &format!("{error:#}"));
+    }
 }

@@ -87,7 +87,8 @@ impl Target {
     }
 
     pub fn of(vpa: &Vpa) -> Option<Self> {
-        vpa.spec.target_ref.as_ref().map(|target| Self::beside(vpa.meta(), &target.kind, &target.name))
+        let target = vpa.spec.target_ref.as_ref().filter(|target| !target.name.is_empty());
+        target.map(|target| Self::beside(vpa.meta(), &target.kind, &target.name))
     }
 
     /// The name of its served VPA. The odd way of cutting is the original's, whose VPAs must be found.

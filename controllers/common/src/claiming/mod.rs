@@ -126,28 +126,34 @@ impl<C: Cached> Claims<C> {
         outcome.map(|()| keep)
     }
 
-    /// Only adopts, and with a patch that custom resources take. It is a conflict if the cache is behind.
+    /// Only adopts, and with a patch that custom resources take. It is a conflict if the cache is behind. Returns the
+    /// server's refusal for each child that it does not let go.
     pub fn adopt_custom(
         &self,
         owner_resource: &Resource,
         owner: &Meta,
         child_resource: &Resource,
         writer: &mut Writer<'_>,
-    ) -> Result<()> {
+    ) -> Result<Vec<anyhow::Error>> {
         confirm_alive(owner_resource, owner, writer).context("cannot adopt")?;
         let reference = controller_reference(owner_resource, owner);
-        self.adopt.iter().map(|child| child.meta()).try_for_each(|child| {
+        let mut refusals = Vec::new();
+        for child in self.adopt.iter().map(|child| child.meta()) {
             let (end, value) =
                 if child.owners.is_empty() { ("", json!([reference])) } else { ("/-", reference.clone()) };
             let patch = Patch::Json(json!([
                 {"op": "replace", "path": "/metadata/resourceVersion", "value": child.version.as_str()},
                 {"op": "add", "path": format!("/metadata/ownerReferences{end}"), "value": value},
             ]));
-            writer
-                .patch(child_resource, &child.key, &patch)
-                .map(drop)
-                .with_context(|| format!("cannot adopt {}", child.key))
-        })
+            let Err(error) = writer.patch(child_resource, &child.key, &patch) else { continue };
+            let is_refusal = matches!(error.code(), Some(400 | 403 | 422));
+            let error = anyhow::Error::from(error).context(format!("cannot adopt {}", child.key));
+            if !is_refusal {
+                return Err(error);
+            }
+            refusals.push(error);
+        }
+        Ok(refusals)
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 
 use kcm_client::{Patch, Request, Resource};
 use kcm_e2e::objects::{NODES, ago, name, reference};
+use kcm_e2e::proxy::Action;
 use kcm_e2e::workloads::merged;
 use kcm_e2e::{Program, User, wait_eq, wait_for, wait_until};
 use parking_lot::Mutex;
@@ -33,6 +34,12 @@ fn define_machines(estate: &Estate) {
 
 fn note(object: &Value, key: &str) -> Value {
     object["metadata"]["annotations"][format!("machinedeployment.clusters.k8s.io/{key}")].clone()
+}
+
+/// Creation times are whole seconds.
+fn await_next_second() {
+    let now = ago(0);
+    wait_until("the next second", || ago(0) != now);
 }
 
 fn version(kubelet: &str) -> Value {
@@ -121,6 +128,13 @@ impl Yard {
                 .then(|| status.into())
         };
         wait_eq(status, Some(expected));
+    }
+
+    /// Returns when the add-on's cache has all earlier changes to Machines.
+    fn drain(&self) {
+        let other = Self { addon: None, plot: self.plot.estate.plot() };
+        other.add(&SETS, "marker", json!({"spec": spec(json!({"replicas": 1}))}));
+        other.await_status(&SETS, "marker", json!({"replicas": 1, "fullyLabeledReplicas": 1}));
     }
 
     fn await_complete(&self, count: u32) {
@@ -221,14 +235,14 @@ fn a_rollout_that_never_gets_ready_rests_and_scales_in_proportion_while_paused()
 #[test]
 fn an_earlier_template_is_promoted_and_history_is_pruned() {
     let yard = Yard::settled(1);
+    await_next_second();
     yard.roll("2");
     yard.roll("1");
     assert_eq!(["revision", "revision-history"].map(|key| note(&yard.set_of("1"), key)), ["3", "1"]);
     assert_eq!(note(&yard.plot.find(&DEPLOYMENTS, "w").unwrap(), "revision"), "3");
     assert_eq!(yard.plot.names(&SETS).len(), 2);
     yard.roll("3");
-    wait_eq(|| yard.plot.list(&SETS).into_iter().filter(is_live).count(), 2);
-    assert!(is_live(&yard.set_of("3")));
+    wait_eq(|| ["1", "2", "3"].map(|kubelet| is_live(&yard.set_of(kubelet))), [false, true, true]);
 }
 
 #[test]
@@ -265,6 +279,9 @@ fn one_deployment_adopts_an_orphan_and_flawed_ones_only_warn() {
         yard.add(&DEPLOYMENTS, name, json!({"spec": spec(json!({"paused": true, "replicas": 0}))}));
         yard.await_status(&DEPLOYMENTS, name, json!({}));
     }
+    let other = json!({"paused": true, "selector": {"matchLabels": {"app": "x"}}, "template": {"metadata": {"labels": {"app": "x"}}}});
+    yard.add(&DEPLOYMENTS, "c", json!({"spec": spec(other)}));
+    yard.await_status(&DEPLOYMENTS, "c", json!({}));
     yard.add(&SETS, "orphan", json!({"metadata": {"labels": {"app": "w"}}, "spec": spec(json!({}))}));
     yard.plot.await_event(&["machineset-controller Warning ReconcileError: spec.replicas is missing"]);
     yard.plot.await_event(&[
@@ -291,9 +308,9 @@ fn marks_and_then_the_policy_choose_what_is_deleted() {
             yard.add_machine(machine, json!({"metadata": {"annotations": mark}}));
             yard.set_node(machine, if machine == "m3" { "False" } else { "True" }, 0);
         }
-        let made = ago(0);
-        wait_until("the next creation time", || ago(0) != made);
+        await_next_second();
     }
+    yards[0].1.drain();
     for ((policy, yard), survivors) in
         yards.iter().zip([&["m3", "m4"][..], &["m1", "m3"], &["m1", "m4"], &["m1", "m2", "m3", "m4"]])
     {
@@ -321,6 +338,7 @@ fn a_set_counts_by_nodes_and_notices_them_unprompted() {
     yard.set_node("long", "True", 7200);
     yard.set_node("short", "True", 10);
     yard.set_node("unready", "False", 7200);
+    yard.drain();
     yard.add(
         &SETS,
         "s",
@@ -343,6 +361,7 @@ fn a_set_adopts_only_the_ownerless_and_releases_nothing() {
     let owner = |controller: bool| json!({"metadata": {"ownerReferences": [{"apiVersion": API, "kind": "Other", "name": "o", "uid": "1", "controller": controller}]}});
     let foreign = yard.add_machine("foreign", owner(true));
     yard.add_machine("loose", owner(false));
+    yard.drain();
     yard.add(&SETS, "s", json!({"spec": spec(json!({"replicas": 2}))}));
     yard.await_status(&SETS, "s", json!({"replicas": 2, "fullyLabeledReplicas": 2}));
     assert_eq!(yard.machines().len(), 3);
@@ -405,4 +424,42 @@ fn taking_over_without_service_accounts_writes_nothing_and_a_plan_hides_credenti
     let new = wait_for("a new Machine", || yard.machines().into_iter().find(|machine| name(machine) != "m"));
     assert_eq!(new["spec"]["providerSpec"]["value"], json!({"password": PASSWORD, "k": null}));
     assert_eq!(plot.find(&SETS, "w-567").unwrap()["metadata"]["generation"], 1);
+}
+
+#[test]
+fn a_taken_name_gives_way_to_another() {
+    let first = Yard::settled(1);
+    let (taken, yard) = (first.plot.names(&SETS).remove(0), Yard::new());
+    yard.add(&SETS, &taken, json!({"spec": spec(merged(version("9"), json!({"replicas": 0})))}));
+    yard.add(&DEPLOYMENTS, "w", json!({"spec": spec(json!({}))}));
+    yard.await_sizes(&[1]);
+    assert_ne!(name(&yard.set_of("1")), taken);
+}
+
+#[test]
+fn refusals_leak_nothing_cost_no_machine_and_hold_up_no_set() {
+    let estate = Addon::prepare(NAME);
+    define_machines(&estate);
+    let addon = Arc::new(Addon::start(NAME, &estate));
+    let yard = Yard { addon: Some(addon.clone()), plot: estate.plot() };
+    yard.add(&DEPLOYMENTS, "w", json!({"spec": spec(json!({"replicas": 2}))}));
+    yard.boot(2);
+    yard.await_complete(2);
+    estate.proxy.intercept(|seen| {
+        match seen.method == "PATCH" && ["/w", "/stuck"].iter().any(|end| seen.path.ends_with(end)) {
+            true => Action::refuse(400, "BadRequest", &format!("the webhook dislikes {PASSWORD}")),
+            false => Action::Forward,
+        }
+    });
+    yard.edit(merged(version("2"), json!({"strategy": {"rollingUpdate": {"maxUnavailable": 1}}})));
+    yard.plot.await_event(&["Warning ReconcileError: ", "the webhook dislikes (hidden)"]);
+    yard.await_sizes(&[2, 1]);
+
+    let other = Yard { addon: None, plot: estate.plot() };
+    other.add_machine("stuck", json!({}));
+    other.add(&SETS, "s", json!({"spec": spec(json!({"replicas": 1}))}));
+    other.plot.await_event(&["Warning ReconcileError: cannot adopt"]);
+    other.await_status(&SETS, "s", json!({"replicas": 1, "fullyLabeledReplicas": 1}));
+    yard.await_sizes(&[2, 1]);
+    assert!(addon.log().contains("(hidden)") && !addon.log().contains(PASSWORD));
 }

@@ -225,6 +225,7 @@ fn leftovers_go_and_the_rightly_named_vpa_stays() {
     house.plot.create(&VPAS, &served(vpa("gone-deployment", "apps/v1", "Deployment", "gone")));
     house.plot.create(&VPAS, &served(vpa("web", "apps/v1", "Deployment", "web")));
     house.plot.create(&VPAS, &served(vpa("job", "batch/v1", "Job", "job")));
+    house.plot.create(&VPAS, &served(vpa("aimless", "", "", "")));
     house.plot.await_event(&["Warning UnknownTarget: "]);
     house.await_vpas(&["job", WEB]);
     assert_eq!(house.plot.metadata(&VPAS, WEB, "uid"), uid);
