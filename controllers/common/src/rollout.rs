@@ -1,5 +1,6 @@
 //! The arithmetic of moving replicas between the sets of a deployment.
 
+use kcm_informer::Meta;
 use kcm_model::InvalidPortion;
 use kcm_model::deployment::RollingUpdate;
 
@@ -130,6 +131,15 @@ impl Bounds {
 /// The revision that the new set has or should get, which is above those of all old sets.
 pub fn revision_of_new(own: Option<i64>, old: impl Iterator<Item = i64>) -> i64 {
     old.max().unwrap_or_default().saturating_add(1).max(own.unwrap_or_default())
+}
+
+/// The old sets to delete: of the first that are beyond `limit`, those that are known to be empty. Each comes with
+/// whether its spec and status both say 0, and with the generation that its status is about.
+pub fn surplus_history<'a>(old: impl Iterator<Item = (&'a Meta, bool, i64)>, limit: u32) -> Vec<&'a Meta> {
+    let mut history: Vec<_> = old.filter(|(meta, ..)| !meta.is_terminating()).collect();
+    history.truncate(history.len().saturating_sub(limit as usize));
+    history.retain(|&(meta, is_empty, observed)| is_empty && observed >= meta.generation);
+    history.into_iter().map(|(meta, ..)| meta).collect()
 }
 
 /// Adds a revision to a set's history, and drops the oldest while that is too long.

@@ -1,10 +1,9 @@
 //! An add-on that runs alone, under its role in `deploy/`.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use kcm_e2e::{Process, Program, User, free_port, wait_until};
-use parking_lot::Mutex;
 
 use crate::estate::{Estate, Plot};
 use crate::https;
@@ -55,14 +54,6 @@ impl Addon {
         ]);
         let process = Process::start(command.arg("--kubeconfig").arg(kubeconfig).args(flags));
         Self { process, port, estate: estate.clone() }
-    }
-
-    /// One that lives for as long as some scenario uses it.
-    pub fn share(shared: &Mutex<Weak<Self>>, start: impl FnOnce() -> Self) -> Arc<Self> {
-        let mut shared = shared.lock();
-        let addon = shared.upgrade().unwrap_or_else(|| Arc::new(start()));
-        *shared = Arc::downgrade(&addon);
-        addon
     }
 
     pub fn log(&self) -> String {

@@ -37,6 +37,14 @@ pub struct Plot {
     pub name: String,
 }
 
+/// The thing that other scenarios are using, or else a new one, which lives for as long as some do.
+pub fn share<T>(shared: &Mutex<Weak<T>>, start: impl FnOnce() -> Arc<T>) -> Arc<T> {
+    let mut shared = shared.lock();
+    let thing = shared.upgrade().unwrap_or_else(start);
+    *shared = Arc::downgrade(&thing);
+    thing
+}
+
 impl Estate {
     /// An estate of its own, for a scenario that upsets the whole cluster. No manager runs yet.
     pub fn prepare() -> Arc<Self> {
@@ -92,11 +100,9 @@ impl Estate {
     }
 
     fn share(shared: &Mutex<Weak<Self>>, prepare: fn() -> Arc<Self>) -> Arc<Self> {
-        let mut shared = shared.lock();
-        shared.upgrade().unwrap_or_else(|| {
+        share(shared, || {
             let estate = prepare();
             estate.start_manager(&[]);
-            *shared = Arc::downgrade(&estate);
             estate
         })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kcm_common::rollout::{Bounds, Size, extended_history, revision_of_new};
+use kcm_common::rollout::{Bounds, Size, extended_history, revision_of_new, surplus_history};
 use kcm_informer::{Labels, Meta};
 use serde_json::{Value, json};
 
@@ -118,11 +118,10 @@ impl<'a> Family<'a> {
     fn sizes_of_rollout(&self) -> Vec<Option<u32>> {
         let (bounds, old, new) =
             (self.spec.bounds, self.old_sizes(), self.new.map(|set| set.size()).unwrap_or_default());
-        let new = Size { wanted: bounds.size_of_new(new, &old), ..new };
-        // A set that has just grown may still report replicas that it has lost before.
-        let dependable =
-            Size { available: new.available.min(self.new.map_or(0, |set| set.spec.replicas)), ..new };
-        self.resizes(bounds.sizes_of_old(dependable, &old).into_iter().chain([new.wanted]))
+        let size = bounds.size_of_new(new, &old);
+        // What it is only now growing by cannot be available yet, whatever its status says.
+        let present = Size { wanted: size.min(new.wanted), ..new };
+        self.resizes(bounds.sizes_of_old(present, &old).into_iter().chain([size]))
     }
 
     fn sizes_while_paused(&self, reported: u32) -> Vec<Option<u32>> {
@@ -166,14 +165,10 @@ impl<'a> Family<'a> {
         if self.spec.paused || counts != [self.spec.bounds.replicas; 3] {
             return Vec::new();
         }
-        let mut history: Vec<_> = self.old.iter().filter(|set| !set.meta.is_terminating()).collect();
-        history.truncate(history.len().saturating_sub(self.spec.history_limit as usize));
-        history.retain(|set| {
-            set.spec.replicas == 0
-                && set.status.replicas == 0
-                && set.status.observed_generation >= set.meta.generation
+        let history = self.old.iter().map(|set| {
+            (set.meta, set.spec.replicas == 0 && set.status.replicas == 0, set.status.observed_generation)
         });
-        history.into_iter().map(|set| set.meta).collect()
+        surplus_history(history, self.spec.history_limit)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kcm_common::rollout::{Bounds, revision_of_new};
+use kcm_common::rollout::{Bounds, revision_of_new, surplus_history};
 use kcm_informer::{Cached, Meta};
 use kcm_model::deployment::Strategy;
 use kcm_model::{Deployment, ReplicaSet};
@@ -49,16 +49,12 @@ impl<'a> Family<'a> {
 
     /// The empty sets among the lowest revisions that are beyond the history limit.
     pub fn surplus_history(&self) -> Vec<&Meta> {
-        let mut history: Vec<_> = self.old.iter().filter(|set| !set.meta().is_terminating()).collect();
+        let mut history: Vec<_> = self.old.iter().collect();
         history.sort_by_key(|set| revision_of(set));
-        let limit = self.deployment.spec.revision_history_limit.unwrap_or(u32::MAX);
-        history.truncate(history.len().saturating_sub(limit as usize));
-        let is_empty = |set: &ReplicaSet| {
-            set.replicas == 0
-                && set.status.replicas == 0
-                && set.status.observed_generation >= set.meta().generation
-        };
-        history.into_iter().filter(|set| is_empty(set)).map(|set| set.meta()).collect()
+        let history = history.into_iter().map(|set| {
+            (set.meta(), set.replicas == 0 && set.status.replicas == 0, set.status.observed_generation)
+        });
+        surplus_history(history, self.deployment.spec.revision_history_limit.unwrap_or(u32::MAX))
     }
 }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::addon::{Addon, writes};
-use crate::estate::Plot;
+use crate::estate::{Plot, share};
 use crate::scene::EMPTY_PLAN;
 
 const NAME: &str = "hpa-replicas-syncer";
@@ -28,7 +28,7 @@ struct Hub {
 impl Hub {
     fn new() -> Self {
         static SHARED: Mutex<Weak<Addon>> = Mutex::new(Weak::new());
-        let syncer = Addon::share(&SHARED, || Addon::start(NAME, &Addon::prepare(NAME)));
+        let syncer = share(&SHARED, || Addon::start(NAME, &Addon::prepare(NAME)).into());
         Self { plot: syncer.estate.plot(), _syncer: Some(syncer) }
     }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::addon::{Addon, define, writes};
-use crate::estate::{Estate, HOLD, Plot};
+use crate::estate::{Estate, HOLD, Plot, share};
 use crate::scene::EMPTY_PLAN;
 use crate::works::{is_live, text};
 
@@ -56,10 +56,10 @@ fn spec(more: Value) -> Value {
 impl Yard {
     fn new() -> Self {
         static SHARED: Mutex<Weak<Addon>> = Mutex::new(Weak::new());
-        let addon = Addon::share(&SHARED, || {
+        let addon = share(&SHARED, || {
             let estate = Addon::prepare(NAME);
             define_machines(&estate);
-            Addon::start(NAME, &estate)
+            Addon::start(NAME, &estate).into()
         });
         Self { plot: addon.estate.plot(), addon: Some(addon) }
     }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::addon::{Addon, define, writes};
-use crate::estate::{Estate, Plot};
+use crate::estate::{Estate, Plot, share};
 use crate::scene::EMPTY_PLAN;
 use crate::works::text;
 
@@ -41,7 +41,7 @@ fn served(vpa: Value) -> Value {
 impl House {
     fn new() -> Self {
         static SHARED: Mutex<Weak<Addon>> = Mutex::new(Weak::new());
-        Self::of(Addon::share(&SHARED, Self::start))
+        Self::of(share(&SHARED, || Self::start().into()))
     }
 
     fn start() -> Addon {
