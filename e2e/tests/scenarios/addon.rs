@@ -71,6 +71,13 @@ pub fn define(estate: &Estate, file: &str) {
     estate.plane.kubectl(&["create", "-f", &folder.join(file).to_string_lossy()]);
 }
 
+/// Leaves one rule of an add-on's role with only the verbs that read.
+pub fn forbid_writing(estate: &Estate, name: &str, rule: usize) {
+    let patch =
+        format!(r#"[{{"op": "replace", "path": "/rules/{rule}/verbs", "value": ["get", "list", "watch"]}}]"#);
+    estate.plane.kubectl(&["patch", "clusterrole", &format!("kcm-{name}"), "--type=json", "-p", &patch]);
+}
+
 /// The method and the path within a namespace of each write to it, Events included.
 pub fn writes(plot: &Plot) -> Vec<String> {
     let namespace = format!("/namespaces/{}/", plot.name);

@@ -10,7 +10,7 @@ use kcm_e2e::{Program, User, wait_eq, wait_for, wait_until};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::addon::{Addon, define, writes};
+use crate::addon::{Addon, define, forbid_writing, writes};
 use crate::estate::{Estate, HOLD, Plot, share};
 use crate::scene::EMPTY_PLAN;
 use crate::works::{is_live, text};
@@ -462,4 +462,14 @@ fn refusals_leak_nothing_cost_no_machine_and_hold_up_no_set() {
     other.await_status(&SETS, "s", json!({"replicas": 1, "fullyLabeledReplicas": 1}));
     yard.await_sizes(&[2, 1]);
     assert!(addon.log().contains("(hidden)") && !addon.log().contains(PASSWORD));
+}
+
+#[test]
+fn a_missing_permission_is_named() {
+    let estate = Addon::prepare(NAME);
+    forbid_writing(&estate, NAME, 2);
+    define_machines(&estate);
+    let yard = Yard { addon: Some(Addon::start(NAME, &estate).into()), plot: estate.plot() };
+    yard.add(&DEPLOYMENTS, "w", json!({"spec": spec(json!({}))}));
+    yard.plot.await_event(&["Warning ReconcileError: ", "cannot create resource \"machines\""]);
 }

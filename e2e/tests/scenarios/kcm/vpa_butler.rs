@@ -9,7 +9,7 @@ use kcm_e2e::{Program, User, wait_eq, wait_for, wait_until};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::addon::{Addon, define, writes};
+use crate::addon::{Addon, define, forbid_writing, writes};
 use crate::estate::{Estate, Plot, share};
 use crate::scene::EMPTY_PLAN;
 use crate::works::text;
@@ -263,20 +263,26 @@ fn ceilings_follow_the_viable_nodes_and_the_main_container() {
 }
 
 #[test]
-fn a_pass_notices_a_new_node_and_writes_nothing_else() {
+fn three_passes_notice_new_nodes_and_write_nothing_else() {
     let settled = House::new();
-    let growing = House::of(settled.butler.clone());
     settled.add_node("a", ["8", "100Gi"], json!({}));
     settled.add_node("b", ["16", "100Gi"], json!({}));
     settled.add_web();
-    growing.add_web();
     settled.await_ceilings(WEB, &["* 5760m 72Gi"]);
-    growing.await_ceilings(WEB, &["*"]);
+    let witnesses = [(); 4].map(|()| {
+        let witness = House::of(settled.butler.clone());
+        witness.add_web();
+        witness.await_ceilings(WEB, &["*"]);
+        witness
+    });
     settled.drain();
     let before = writes(&settled.plot);
-    growing.add_node("a", ["8", "32Gi"], json!({}));
-    growing.await_ceilings(WEB, &["* 5760m 24739011624"]);
-    settled.drain();
+    // A key is synced once more soon after a write. That may serve the youngest; each of the others takes a pass.
+    for witness in witnesses.iter().rev() {
+        witness.add_node("a", ["8", "32Gi"], json!({}));
+        witness.await_ceilings(WEB, &["* 5760m 24739011624"]);
+        settled.drain();
+    }
     assert_eq!(writes(&settled.plot), before);
 }
 
@@ -335,4 +341,16 @@ fn without_service_accounts_it_waits_for_its_definition_and_takes_its_flags() {
     assert_eq!(plan(&flags), (Some(0), EMPTY_PLAN.to_owned()));
     let (status, printed) = plan(&[]);
     assert!(status == Some(1) && printed.contains("720m"), "{printed}");
+}
+
+#[test]
+fn a_missing_permission_is_named() {
+    let estate = Addon::prepare(NAME);
+    forbid_writing(&estate, NAME, 2);
+    define_vpas(&estate);
+    let house = House::of(Addon::start(NAME, &estate).into());
+    house.add_web();
+    house
+        .plot
+        .await_event(&["Warning FailedServeVPA: ", "cannot create resource \"verticalpodautoscalers\""]);
 }
