@@ -46,20 +46,31 @@ pub fn run(flags: &Flags) -> Result<()> {
 async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
     let (selection, election) = (controllers::select(&flags.controllers)?, flags.election.settings()?);
     let (config, stop, fence) = (flags.config()?, stop_on_signal()?, Fence::default());
-    let client = upstream::client(&config, flags.pacing(), &tokio::runtime::Handle::current())?;
-    let writer =
-        if election.is_some() { client.behind(fence.clone()) } else { client.clone() }.until(stop.clone());
+    let runtime = tokio::runtime::Handle::current();
+    let client = upstream::client(&config, flags.pacing(), &runtime)?;
+    let for_writing = |client: &Client| {
+        if election.is_some() { client.behind(fence.clone()) } else { client.clone() }.until(stop.clone())
+    };
+    let (writer, clusters) =
+        (for_writing(&client), Arc::new(flags.clusters(&config, &runtime, for_writing)?));
     let factory = Arc::new(
         Factory::new(client.for_component("shared-informers")?)?.with_min_resync(flags.min_resync_period),
     );
+    let parts = Parts { flags, config: &config, factory: &factory, client: &writer, clusters: &clusters };
     let mut controllers = Vec::new();
     for entry in selection.runnable(flags) {
-        controllers.extend(build(entry, flags, &config, &factory, &writer)?);
+        controllers.extend(build(entry, &parts)?);
     }
 
     // The port comes first, so that probes are answered while we wait for the API server.
     let monitors = controllers.iter().map(|built| built.controller.monitor()).collect();
-    let status = Arc::new(Status::new(flags, factory.clone(), monitors, election.as_ref().zip(Some(&fence))));
+    let status = Arc::new(Status::new(
+        flags,
+        factory.clone(),
+        clusters.clone(),
+        monitors,
+        election.as_ref().zip(Some(&fence)),
+    ));
     serving::start(&flags.serving, status.clone())?;
     let Some(contact) = stop.run_until_cancelled(first_contact(&client, &config, &status)).await else {
         return Ok(());
@@ -69,6 +80,7 @@ async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
     selection.warn_of_missing(flags);
     // Informers run until the exit: a standby keeps them warm, and a stopping leader reads its last writes.
     let start_informers = || factory.start(&Stop::new());
+    clusters.start(&Stop::new());
 
     let Some(settings) = election else {
         start_informers();
@@ -101,6 +113,7 @@ async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
         &message,
     );
     factory.take_over(&victory.handover);
+    clusters.take_over();
     start_informers();
 
     let ending = tokio::select! {
@@ -121,13 +134,9 @@ struct Built {
     controller: Box<dyn AnyController>,
 }
 
-fn build(
-    entry: &Entry,
-    flags: &Flags,
-    config: &Config,
-    factory: &Factory,
-    manager: &Client,
-) -> Result<Vec<Built>> {
+/// The client in `parts` is the manager's own.
+fn build(entry: &Entry, parts: &Parts<'_>) -> Result<Vec<Built>> {
+    let (flags, manager) = (parts.flags, parts.client);
     let client = if flags.use_service_account_credentials && !entry.is_privileged {
         manager.for_service_account(ACCOUNT_NAMESPACE, entry.component)?
     } else {
@@ -136,7 +145,7 @@ fn build(
     let client = client.with_rate_times(entry.rate.0, entry.rate.1);
     let built =
         |controller| Built { name: entry.component, workers: (entry.workers)(flags).into(), controller };
-    Ok(entry.build(&Parts { flags, config, factory, client: &client })?.into_iter().map(built).collect())
+    Ok(entry.build(&Parts { client: &client, ..*parts })?.into_iter().map(built).collect())
 }
 
 /// Runs each controller on a thread of its own until `stop`, then waits for them to end.

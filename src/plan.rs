@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use kcm_client::{Fence, Stop};
 use kcm_informer::{Factory, Unready};
+use kcm_runtime::Clusters;
 use kcm_runtime::plan::{Plan, PlannedWrite, Step};
 use similar::TextDiff;
 
@@ -31,11 +32,13 @@ pub fn run(flags: &Flags, output: Format) -> Result<ExitCode> {
         .for_component("plan")?
         .behind(Fence::default());
     let factory = Factory::new(client.clone())?;
-    let parts = Parts { flags, config: &config, factory: &factory, client: &client };
+    let clusters = flags.clusters(&config, runtime.handle(), |member| member.behind(Fence::default()))?;
+    let parts = Parts { flags, config: &config, factory: &factory, client: &client, clusters: &clusters };
     let built: Vec<_> = selection.runnable(flags).map(|entry| entry.build(&parts)).collect::<Result<_>>()?;
     let stop = Stop::new();
     factory.start(&stop);
-    let mut plan = Plan { errors: wait_for_caches(&factory)?, ..Plan::default() };
+    clusters.start(&stop);
+    let mut plan = Plan { errors: wait_for_caches(&factory, &clusters)?, ..Plan::default() };
     selection.warn_of_missing(flags);
 
     built.into_iter().flatten().for_each(|controller| plan.extend(controller.plan()));
@@ -56,11 +59,11 @@ pub fn run(flags: &Flags, output: Format) -> Result<ExitCode> {
     })
 }
 
-/// Gives up at the first failure, where a running manager would retry. Returns the discovered kinds that are unread.
-fn wait_for_caches(factory: &Factory) -> Result<Vec<String>> {
+/// Gives up at the first failure, where a running manager would retry. Returns the discovered kinds and other clusters that are unread.
+fn wait_for_caches(factory: &Factory, clusters: &Clusters) -> Result<Vec<String>> {
     let mut essentials_missing_at = Instant::now();
     loop {
-        let unready = factory.unready();
+        let unready = [factory.unready(), clusters.unready()].concat();
         let describe = |Unready { what, failure, .. }: &Unready| {
             format!(
                 "cannot read {}: {}",
@@ -108,12 +111,13 @@ fn print(plan: &Plan, out: &mut impl Write) -> io::Result<()> {
     )
 }
 
-fn headline(PlannedWrite { controller, cause, resource, object, step }: &PlannedWrite) -> String {
+fn headline(PlannedWrite { controller, cause, cluster, resource, object, step }: &PlannedWrite) -> String {
     let verb = match step {
         Step::Create { count, .. } => format!("create {count}"),
         Step::Update { .. } => "update".to_owned(),
         Step::Patch { .. } => "patch".to_owned(),
         Step::Delete => "delete".to_owned(),
     };
-    format!("{verb} {resource} {} ({controller}, for {})", object.escape_debug(), cause.escape_debug())
+    let place = cluster.as_ref().map(|cluster| format!(" in cluster {cluster}")).unwrap_or_default();
+    format!("{verb} {resource} {}{place} ({controller}, for {})", object.escape_debug(), cause.escape_debug())
 }

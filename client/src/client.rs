@@ -1,7 +1,7 @@
 //! The handle through which requests are made.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use reqwest::header::{HeaderMap, HeaderValue};
@@ -24,6 +24,7 @@ pub struct Client {
     pub(crate) pacer: Arc<Pacer>,
     pub(crate) stop: Stop,
     pub(crate) fence: Option<Fence>,
+    pub(crate) reply_limit: Option<Duration>,
 }
 
 struct Shared {
@@ -73,6 +74,7 @@ impl Client {
             pacer: Arc::new(Pacer::new(pacing)),
             stop: Stop::new(),
             fence: None,
+            reply_limit: None,
         })
     }
 
@@ -121,6 +123,18 @@ impl Client {
     #[must_use]
     pub fn behind(&self, fence: Fence) -> Self {
         Self { fence: Some(fence), ..self.clone() }
+    }
+
+    /// A client that gives up on a request whose reply has not begun `limit` after it was sent, and repeats none
+    /// that broke off.
+    #[must_use]
+    pub fn impatient(&self, limit: Duration) -> Self {
+        Self { reply_limit: Some(limit), ..self.clone() }
+    }
+
+    /// Whether a write would be started now.
+    pub fn may_write(&self) -> bool {
+        !self.stop.is_cancelled() && self.fence.as_ref().is_none_or(Fence::is_open)
     }
 
     /// The runtime that does this client's I/O.

@@ -58,7 +58,8 @@ impl Client {
                 Ok(opened) => return Ok(opened),
                 Err(failure) => failure,
             };
-            let interrupted_read = is_read && shape != Shape::Watch && matches!(error, Error::Interrupted(_));
+            let may_repeat = is_read && shape != Shape::Watch && self.reply_limit.is_none();
+            let interrupted_read = may_repeat && matches!(error, Error::Interrupted(_));
             let delay = retry_after.or(interrupted_read.then_some(READ_RETRY_DELAY));
             let Some(delay) = delay.filter(|_| retries < MAX_RETRIES) else {
                 return Err(doubt.unwrap_or(error));
@@ -152,14 +153,16 @@ impl Client {
             let body = fence.map_or_else(|| body.clone().into(), |fence| fence.guard(body.clone()));
             builder = builder.header(CONTENT_TYPE, HeaderValue::from_static(content_type)).body(body);
         }
-        Ok((in_time(builder.send()).await??, stream))
+        Ok((within(self.reply_limit.unwrap_or(REPLY_TIMEOUT), builder.send()).await??, stream))
     }
 }
 
 pub(crate) async fn in_time<T>(step: impl Future<Output = T>) -> Result<T, Error> {
-    timeout(REPLY_TIMEOUT, step)
-        .await
-        .map_err(|_| Error::Interrupted(format!("no reply in {REPLY_TIMEOUT:?}")))
+    within(REPLY_TIMEOUT, step).await
+}
+
+async fn within<T>(limit: Duration, step: impl Future<Output = T>) -> Result<T, Error> {
+    timeout(limit, step).await.map_err(|_| Error::Interrupted(format!("no reply in {limit:?}")))
 }
 
 pub(crate) async fn read_body(response: &mut Response) -> Result<Bytes, Error> {

@@ -54,7 +54,7 @@ impl Fleet {
 }
 
 /// Takes the server's protection off a deleted claim.
-fn let_go(claim: &Value) -> Vec<Request> {
+pub(crate) fn let_go(claim: &Value) -> Vec<Request> {
     let metadata = &claim["metadata"];
     let path = CLAIMS.object(metadata["namespace"].as_str().unwrap_or_default(), name(claim));
     let patch = Patch::Merge(

@@ -38,7 +38,7 @@ impl Kubelet {
     }
 }
 
-fn next_step(pod: &Value, conduct: Conduct) -> Option<Request> {
+pub(crate) fn next_step(pod: &Value, conduct: Conduct) -> Option<Request> {
     let (metadata, spec, phase) = (&pod["metadata"], &pod["spec"], pod["status"]["phase"].as_str()?);
     let path = PODS.object(metadata["namespace"].as_str()?, name(pod));
     let report = |status: Value| {

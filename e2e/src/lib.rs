@@ -4,6 +4,7 @@
 
 mod api;
 mod control_plane;
+pub mod databases;
 mod fleet;
 mod kubelet;
 mod manager;
@@ -45,6 +46,13 @@ pub fn binary(name: &str) -> PathBuf {
         PathBuf::from(folder.expect("KUBEBUILDER_ASSETS is not set; run this through make")).join(name);
     assert!(path.exists(), "{} is missing", path.display());
     path
+}
+
+/// The CustomResourceDefinitions of a file in `CRD_DIR`, or else our stand-ins.
+pub fn definitions(file: &str) -> String {
+    let folder =
+        std::env::var("CRD_DIR").unwrap_or_else(|_| concat!(env!("CARGO_MANIFEST_DIR"), "/crds").to_owned());
+    format!("{folder}/{file}")
 }
 
 /// The path of something that cargo built in the same profile as the running test, example or benchmark.

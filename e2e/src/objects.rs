@@ -16,6 +16,8 @@ pub const EVENTS: Resource = Resource::of::<core::Event>();
 pub const NAMESPACES: Resource = Resource::of::<core::Namespace>();
 /// ConfigMaps.
 pub const CONFIG_MAPS: Resource = Resource::of::<core::ConfigMap>();
+/// Services.
+pub const SERVICES: Resource = Resource::of::<core::Service>();
 /// Secrets.
 pub const SECRETS: Resource = Resource::of::<core::Secret>();
 /// ServiceAccounts.

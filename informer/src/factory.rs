@@ -49,8 +49,8 @@ impl Factory {
         self.scoped(resource, Scope::default())
     }
 
-    /// An informer of part of a resource, with a watch of its own. This is for the few Secrets and ConfigMaps
-    /// whose payload is read.
+    /// An informer of part of a resource, with a watch of its own. This is for the few objects of
+    /// which more is read than the shared form holds.
     pub fn scoped<T: Cached>(&self, resource: Resource, scope: Scope) -> Result<Informer<T>, FormConflict> {
         self.registry.informer(resource, scope, Origin::Declared)
     }
@@ -93,6 +93,11 @@ impl Factory {
     /// The state of every informer.
     pub fn reports(&self) -> Vec<CacheReport> {
         self.registry.active().into_iter().map(|(name, entry)| entry.informer.report(name)).collect()
+    }
+
+    /// Whether every informer is whole and follows the server, as far as is known.
+    pub fn is_following(&self) -> bool {
+        self.registry.active().iter().all(|(_, entry)| entry.informer.is_following())
     }
 
     /// Everything that is not following the server.

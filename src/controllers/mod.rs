@@ -110,7 +110,7 @@ mod tests {
             ("replicationcontroller-controller,-replicationcontroller", Some((1, 0))),
             ("*,-replicationcontroller-controller,-ttl,selinux-warning-controller", Some((18, 20))),
             ("*,hpa-replicas-syncer", Some((20, 20))),
-            ("*,hpa-replicas-syncer,vpa-butler,machinedeployment", Some((22, 20))),
+            ("*,hpa-replicas-syncer,vpa-butler,machinedeployment,instanceset", Some((23, 20))),
             ("*,typo", None),
         ] {
             let items: Vec<_> = list.split(',').map(str::to_owned).collect();

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kcm_addons::{hpa_replicas_syncer, machines, vpa_butler};
+use kcm_addons::{hpa_replicas_syncer, instance_set, machines, vpa_butler};
 use kcm_client::{Client, Config};
 use kcm_cluster::accounts::{default_account, legacy_tokens, root_ca, tokens};
 use kcm_cluster::bootstrap::{cleaner, signer};
 use kcm_cluster::{aggregation, garbage, namespace, pod_garbage, quota};
 use kcm_informer::Factory;
-use kcm_runtime::AnyController;
+use kcm_runtime::{AnyController, Clusters};
 use kcm_workloads::replication::{self, BURST_REPLICAS, ReplicationManager};
 use kcm_workloads::{
     autoscaler, cron_job, daemon_set, deployment, disruption, finished_jobs, job, replica_set, stateful_set,
@@ -26,6 +26,14 @@ pub struct Parts<'a> {
     pub config: &'a Config,
     pub factory: &'a Factory,
     pub client: &'a Client,
+    pub clusters: &'a Clusters,
+}
+
+impl Parts<'_> {
+    fn for_instance_sets(&self) -> instance_set::Parts<'_> {
+        let settings = self.flags.instance_sets.settings();
+        instance_set::Parts { factory: self.factory, client: self.client, clusters: self.clusters, settings }
+    }
 }
 
 type Build = fn(&Parts<'_>) -> Result<Box<dyn AnyController>>;
@@ -44,8 +52,8 @@ pub struct Entry {
     pub obstacle: fn(&Flags) -> Option<&'static str>,
     pub workers: fn(&Flags) -> u16,
     build: Build,
-    /// A second queue that it runs, under the same account.
-    companion: Option<Build>,
+    /// Further queues that it runs, under the same account.
+    companions: &'static [Build],
 }
 
 impl Entry {
@@ -59,12 +67,12 @@ impl Entry {
             obstacle: |_| None,
             workers: |_| 1,
             build,
-            companion: None,
+            companions: &[],
         }
     }
 
     pub fn build(&self, parts: &Parts<'_>) -> Result<Vec<Box<dyn AnyController>>> {
-        [self.build].into_iter().chain(self.companion).map(|build| build(parts)).collect()
+        [self.build].iter().chain(self.companions).map(|build| build(parts)).collect()
     }
 }
 
@@ -103,7 +111,7 @@ pub(super) const TABLE: &[Entry] = &[
     },
     Entry {
         workers: |_| FEW_WORKERS,
-        companion: Some(|parts| disruption::stale_conditions_controller(parts.factory, parts.client)),
+        companions: &[|parts| disruption::stale_conditions_controller(parts.factory, parts.client)],
         ..Entry::new(&["disruption-controller", "disruption"], disruption::COMPONENT, |parts| {
             disruption::controller(parts.factory, parts.client)
         })
@@ -134,7 +142,7 @@ pub(super) const TABLE: &[Entry] = &[
     },
     Entry {
         workers: |flags| flags.tuning.workloads.concurrent_job_syncs,
-        companion: Some(|parts| job::orphans_controller(parts.factory, parts.client)),
+        companions: &[|parts| job::orphans_controller(parts.factory, parts.client)],
         ..Entry::new(&["job-controller", "job"], job::COMPONENT, |parts| {
             job::controller(parts.factory, parts.client)
         })
@@ -242,7 +250,7 @@ pub(super) const TABLE: &[Entry] = &[
     },
     Entry {
         on_by_default: false,
-        companion: Some(|parts| hpa_replicas_syncer::labels_controller(parts.factory, parts.client)),
+        companions: &[|parts| hpa_replicas_syncer::labels_controller(parts.factory, parts.client)],
         ..Entry::new(&["hpa-replicas-syncer", "hpaReplicasSyncer"], hpa_replicas_syncer::COMPONENT, |parts| {
             hpa_replicas_syncer::controller(parts.factory, parts.client)
         })
@@ -257,9 +265,21 @@ pub(super) const TABLE: &[Entry] = &[
     Entry {
         on_by_default: false,
         workers: |_| FEW_WORKERS,
-        companion: Some(|parts| machines::sets_controller(parts.factory, parts.client)),
+        companions: &[|parts| machines::sets_controller(parts.factory, parts.client)],
         ..Entry::new(&["machinedeployment"], machines::COMPONENT, |parts| {
             machines::controller(parts.factory, parts.client)
+        })
+    },
+    Entry {
+        on_by_default: false,
+        workers: |flags| flags.instance_sets.kubeblocks_reconcile_workers,
+        companions: &[
+            |parts| instance_set::delegating_controller(parts.for_instance_sets()),
+            |parts| instance_set::instance_controller(parts.for_instance_sets()),
+            |parts| instance_set::roles_controller(parts.for_instance_sets()),
+        ],
+        ..Entry::new(&["instanceset"], instance_set::COMPONENT, |parts| {
+            instance_set::direct_controller(parts.for_instance_sets())
         })
     },
 ];

@@ -1,6 +1,7 @@
 //! The command line: kube-controller-manager's flags, in Go's spellings.
 
 mod addons;
+mod clusters;
 mod election;
 mod feature_gates;
 mod go_values;
@@ -109,6 +110,12 @@ pub struct Flags {
 
     #[command(flatten, next_help_heading = "Add-ons")]
     pub addons: addons::AddonFlags,
+
+    #[command(flatten, next_help_heading = "InstanceSet add-on")]
+    pub instance_sets: addons::InstanceSetFlags,
+
+    #[command(flatten)]
+    clusters: clusters::ClusterFlags,
 
     #[command(flatten, next_help_heading = "Leader election")]
     pub election: ElectionFlags,

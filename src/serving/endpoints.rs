@@ -12,7 +12,7 @@ use hyper::{Response, StatusCode, Uri};
 use kcm_client::election::Settings;
 use kcm_client::{Fence, Pacing};
 use kcm_informer::{Factory, ObjectKey};
-use kcm_runtime::Monitor;
+use kcm_runtime::{Clusters, Monitor};
 use serde_json::{Value, json};
 
 use crate::flags::Flags;
@@ -22,6 +22,7 @@ pub(super) type Reply = Response<Full<Bytes>>;
 /// The state of the process, as the endpoints see it.
 pub struct Status {
     factory: Arc<Factory>,
+    clusters: Arc<Clusters>,
     monitors: Vec<Arc<Monitor>>,
     /// The Lease's name, and what shows whether we hold it.
     lease: Option<(String, Fence)>,
@@ -35,11 +36,13 @@ impl Status {
     pub fn new(
         flags: &Flags,
         factory: Arc<Factory>,
+        clusters: Arc<Clusters>,
         monitors: Vec<Arc<Monitor>>,
         election: Option<(&Settings, &Fence)>,
     ) -> Self {
         Self {
             factory,
+            clusters,
             monitors,
             lease: election.map(|(settings, fence)| (settings.name.clone(), fence.clone())),
             configuration: configuration(flags, election.map(|(settings, _)| settings)),
@@ -72,7 +75,7 @@ impl Status {
     fn problems(&self, now: Instant) -> Vec<String> {
         let mut problems =
             Vec::from_iter(self.unreachable.lock().clone().map(|cause| ("api-server".to_owned(), cause)));
-        let unready = self.factory.unready().into_iter();
+        let unready = self.factory.unready().into_iter().chain(self.clusters.unready());
         problems.extend(
             unready.map(|unready| {
                 (unready.what, unready.failure.unwrap_or_else(|| "not synced yet".to_owned()))

@@ -38,7 +38,8 @@ struct Section<'a> {
     folder: &'a Path,
 }
 
-pub(super) fn load(path: &Path, server: Option<&str>) -> Result<Config, String> {
+/// Without a `context` it takes the current one.
+pub(super) fn load(path: &Path, context: Option<&str>, server: Option<&str>) -> Result<Config, String> {
     let folder = path.parent().unwrap_or(Path::new(""));
     // The parser's own message can quote the file, keys included.
     let file: File =
@@ -46,9 +47,10 @@ pub(super) fn load(path: &Path, server: Option<&str>) -> Result<Config, String> 
             Some(at) => format!("not a valid kubeconfig at line {}, column {}", at.line(), at.column()),
             None => "not a valid kubeconfig in UTF-8".to_owned(),
         })?;
-    let current = file.current_context.filter(|name| !name.is_empty()).ok_or("current-context is not set")?;
-    let context = Section::find(file.contexts.as_deref(), "context", &current, folder)?;
-    let cluster = context.text("cluster")?.ok_or("the current context names no cluster")?;
+    let current = file.current_context.as_deref().filter(|name| !name.is_empty());
+    let chosen = context.or(current).ok_or("current-context is not set")?;
+    let context = Section::find(file.contexts.as_deref(), "context", chosen, folder)?;
+    let cluster = context.text("cluster")?.ok_or("the context names no cluster")?;
     let cluster = Section::find(file.clusters.as_deref(), "cluster", cluster, folder)?;
     let user = match context.text("user")? {
         Some(user) => Section::find(file.users.as_deref(), "user", user, folder)?,
@@ -252,7 +254,7 @@ users:
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("token"), "hush\r\n").unwrap();
         std::fs::write(folder.path().join("config"), text).unwrap();
-        let config = super::load(&folder.path().join("config"), None)?;
+        let config = super::load(&folder.path().join("config"), None, None)?;
         let Source::Stored(stored) = &config.source else { return Err("a plugin".to_owned()) };
         Ok((config.server().to_string(), stored.read()?.authorization))
     }

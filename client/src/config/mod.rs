@@ -49,11 +49,19 @@ impl Config {
         Self::load(Some(path), None)
     }
 
+    /// Loads another context of a kubeconfig.
+    pub fn from_context(path: &Path, context: &str) -> Result<Self, ConfigError> {
+        kubeconfig::load(path, Some(context), None).map_err(|reason| ConfigError {
+            origin: format!("kubeconfig {path:?}, context {context:?}"),
+            reason,
+        })
+    }
+
     /// Chooses as Kubernetes' own components do: `server` overrides the kubeconfig's, and with neither this must
     /// be running in a pod.
     pub fn load(kubeconfig: Option<&Path>, server: Option<&str>) -> Result<Self, ConfigError> {
         let (origin, config) = match (kubeconfig, server) {
-            (Some(path), _) => (format!("kubeconfig {path:?}"), kubeconfig::load(path, server)),
+            (Some(path), _) => (format!("kubeconfig {path:?}"), kubeconfig::load(path, None, server)),
             (None, Some(server)) => ("--master".to_owned(), parse_server(server, false).map(Self::anonymous)),
             (None, None) => {
                 let variable = |name| std::env::var(name).unwrap_or_default();

@@ -50,6 +50,7 @@ pub use placement::{Placement, Toleration};
 pub use pod::{ContainerRequests, Details, Exit, Footprint, JobRun, Phase, Pod, Unready};
 pub use portion::{InvalidPortion, Portion};
 pub use quantity::{InvalidQuantity, Quantity};
+pub use readiness::time_to_available;
 pub use replica_owner::{ReplicaOwner, ReplicaStatus};
 pub use replica_set::{ReplicaSet, ReplicaSetView};
 pub use replication_controller::{ReplicationController, ReplicationControllerView};

@@ -7,6 +7,7 @@
 //! Work that is not the objects of one informer is a [`Task`], wired by a [`TaskBuilder`].
 
 mod builder;
+mod clusters;
 mod controller;
 mod deletes;
 mod expectations;
@@ -18,6 +19,7 @@ mod metrics;
 mod monitor;
 pub mod plan;
 pub mod predicates;
+mod remote;
 mod runner;
 mod scales;
 mod task_builder;
@@ -30,6 +32,7 @@ use std::time::Duration;
 
 pub use anyhow::Result;
 pub use builder::Builder;
+pub use clusters::{Clusters, Member, Reach, Site};
 pub use controller::{AnyController, Controller};
 pub use deletes::{DeleteOptions, Deleted, Propagation};
 pub use gauges::Gauges;
@@ -37,6 +40,7 @@ use kcm_informer::{Cached, ObjectKey};
 pub use kcm_workqueue::Queue;
 pub use last_writes::{Ending, LastWrites};
 pub use monitor::{Explanation, Monitor};
+pub use remote::Remote;
 pub use runner::WorkKey;
 pub use scales::Scale;
 pub use task_builder::TaskBuilder;

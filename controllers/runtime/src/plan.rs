@@ -27,6 +27,9 @@ pub struct PlannedWrite {
     pub controller: String,
     /// The object whose sync would.
     pub cause: String,
+    /// The context of the cluster written to, if it is another one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
     /// The resource written to.
     pub resource: String,
     /// The object written to, or the prefix of generated names.
@@ -70,6 +73,7 @@ pub(crate) struct Draft {
     retries: Vec<PlannedWrite>,
     pub creates_are_retries: bool,
     pub concealed: Option<&'static str>,
+    pub cluster: Option<String>,
     /// Nothing that the sync does from here on can be known.
     stopped: bool,
 }
@@ -83,8 +87,9 @@ impl Draft {
         if let Some(field) = self.concealed {
             step.bodies().into_iter().for_each(|body| hide_field(body, field));
         }
-        let (resource, object) = (resource.to_string(), key.to_string());
-        let write = PlannedWrite { controller: String::new(), cause: String::new(), resource, object, step };
+        let (cluster, resource, object) = (self.cluster.clone(), resource.to_string(), key.to_string());
+        let write =
+            PlannedWrite { controller: String::new(), cause: String::new(), cluster, resource, object, step };
         if self.stopped {
             // Built on a reply that we do not have.
         } else if self.creates_are_retries && matches!(write.step, Step::Create { .. }) {

@@ -101,6 +101,28 @@ impl Writer<'_> {
         replies.into_iter().map(|reply| self.confirm(resource, reply, None)).collect()
     }
 
+    /// Asks the server what it would say to creating an object, and stores nothing. A plan does not ask.
+    pub fn rehearse_create(
+        &self,
+        resource: &Resource,
+        namespace: &str,
+        manifest: &Value,
+    ) -> Result<(), Error> {
+        let request = Request::create(resource.collection(namespace), manifest).query("dryRun", "All");
+        if self.is_planning() { Ok(()) } else { self.client.call(request.accept(Accept::Metadata)).map(drop) }
+    }
+
+    /// Runs I/O that changes something outside the API. Like a write, it is not started by a deposed leader.
+    pub fn act_outside<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, Error> {
+        if !self.client.may_write() {
+            return Err(Error::Stopped);
+        }
+        self.client.wait_for(async { Ok(task.await) })
+    }
+
     /// Changes part of an object.
     pub fn patch(&mut self, resource: &Resource, key: &ObjectKey, patch: &Patch) -> Result<Meta, Error> {
         self.patch_all(resource, None, &[(key, patch.clone())]).pop().unwrap_or(Err(Error::Stopped))

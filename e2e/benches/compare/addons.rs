@@ -16,7 +16,7 @@ use crate::large_cluster::{fill, load};
 use crate::report::Report;
 use crate::workloads::deployment;
 
-const ADDONS: [&str; 3] = ["hpa-replicas-syncer", "vpa-butler", "machinedeployment"];
+const ADDONS: [&str; 4] = ["hpa-replicas-syncer", "vpa-butler", "machinedeployment", "instanceset"];
 const VPAS: Resource =
     Resource::new("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "verticalpodautoscalers");
 const POOLS: Resource = Resource::new("cluster.k8s.io/v1alpha1", "MachineDeployment", "machinedeployments");
@@ -46,11 +46,15 @@ pub fn on_the_large_cluster(cluster: &Cluster, report: &mut Report) {
     let proxy = Proxy::start(&cluster.plane, "", Protocol::Http2);
     let _manager = cluster.start_manager_at(proxy.kubeconfig(), Program::Kcm, &[&all_on]);
     cluster.await_collector(&[SECRETS, VPAS, POOLS]);
-    let watches = proxy
-        .seen(|seen| seen.is_watch() && seen.code() == Some(200) && !seen.query.contains("fieldSelector"));
+    let watches =
+        proxy.seen(|seen| seen.is_watch() && seen.code() == Some(200) && !seen.query.contains("Selector="));
     let resources: HashSet<_> = watches.iter().map(|watch| &watch.path).collect();
     assert!(resources.iter().any(|path| path.ends_with("/machinesets")));
-    report.add_count("Second watches of a resource, with all add-ons", watches.len() - resources.len(), 0);
+    report.add_count(
+        "Second unfiltered watches of a resource, with all add-ons",
+        watches.len() - resources.len(),
+        0,
+    );
 }
 
 pub fn at_work(cluster: &Cluster, report: &mut Report) {

@@ -5,6 +5,7 @@ mod chart;
 mod churn;
 mod cluster;
 mod deletion;
+mod instance_sets;
 mod large_cluster;
 mod latency;
 mod other_kinds;
@@ -58,6 +59,7 @@ enum Part {
     History,
     Addons,
     Butler,
+    Databases,
 }
 
 impl Part {
@@ -80,6 +82,7 @@ impl Part {
             Self::History => workloads::with_history(&cluster, &mut report),
             Self::Addons => addons::on_the_large_cluster(&cluster, &mut report),
             Self::Butler => addons::at_work(&cluster, &mut report),
+            Self::Databases => instance_sets::beside_stateful_sets(&cluster, &mut report),
         }
         report
     }

@@ -143,6 +143,12 @@ impl Report {
         ]);
     }
 
+    /// Two kinds of work under `kcm`, of which the second may take `most` times as long.
+    pub fn add_multiple(&mut self, work: &str, [first, second]: [f64; 2], most: f64) {
+        let ours = format!("{} against {} ({:.2}×)", amount(second, "s"), amount(first, "s"), second / first);
+        self.add_row([work, "", &ours, "", &format!("{most}×: {}", verdict(second <= most * first))]);
+    }
+
     pub fn add_count(&mut self, work: &str, count: usize, most: usize) {
         self.add_row([work, "", &count.to_string(), "", &format!("{most}: {}", verdict(count <= most))]);
     }

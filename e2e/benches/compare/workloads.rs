@@ -25,7 +25,7 @@ const STRANGERS: usize = 10_000;
 const ROLLED_AMONG_STRANGERS: usize = 50;
 
 /// The benchmark's pod, left to the scheduler.
-fn template(name: &str, tag: &str) -> Value {
+pub fn template(name: &str, tag: &str) -> Value {
     let mut template = workload::controller(name, 0)["spec"]["template"].take();
     template["spec"]["nodeName"].take();
     template["spec"]["containers"][0]["image"] =
@@ -59,13 +59,13 @@ fn rested(cluster: &Cluster, program: Program) -> Process {
 }
 
 /// The wall time of `work`, and the manager's CPU time during it.
-fn time(manager: &Process, work: impl FnOnce()) -> [f64; 2] {
+pub fn time(manager: &Process, work: impl FnOnce()) -> [f64; 2] {
     let (start, used) = (Instant::now(), manager.cpu_time());
     work();
     [start.elapsed(), manager.cpu_time() - used].map(|time| time.as_secs_f64())
 }
 
-fn await_all(
+pub fn await_all(
     cluster: &Cluster,
     resource: &Resource,
     namespace: &str,

@@ -1,6 +1,6 @@
 //! An add-on that runs alone, under its role in `deploy/`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use kcm_e2e::{Process, Program, User, free_port, wait_until};
@@ -26,8 +26,13 @@ impl Addon {
 
     /// Starts it behind the proxy, with a service account, and waits until it is ready.
     pub fn start(name: &str, estate: &Arc<Estate>) -> Self {
-        let addon =
-            Self::start_with(name, estate, estate.proxy.kubeconfig(), &["--use-service-account-credentials"]);
+        Self::start_and_wait(name, estate, &[])
+    }
+
+    /// Like [`Addon::start`], with more flags.
+    pub fn start_and_wait(name: &str, estate: &Arc<Estate>, flags: &[&str]) -> Self {
+        let flags = [&["--use-service-account-credentials"], flags].concat();
+        let addon = Self::start_with(name, estate, estate.proxy.kubeconfig(), &flags);
         wait_until("its caches", || addon.fetch("/readyz").0 == 200);
         addon
     }
@@ -44,7 +49,7 @@ impl Addon {
         Self::start_with(name, estate, &estate.plane.kubeconfig(User::Named("addon")), flags)
     }
 
-    fn start_with(name: &str, estate: &Arc<Estate>, kubeconfig: &Path, flags: &[&str]) -> Self {
+    pub fn start_with(name: &str, estate: &Arc<Estate>, kubeconfig: &Path, flags: &[&str]) -> Self {
         let (mut command, port) = (Program::Kcm.command(), free_port());
         command.args([format!("--controllers={name}"), format!("--secure-port={port}")]);
         command.args([
@@ -65,10 +70,9 @@ impl Addon {
     }
 }
 
-/// Installs the CustomResourceDefinitions of a file in `CRD_DIR`, or else our stand-ins.
+/// Installs the CustomResourceDefinitions of a file.
 pub fn define(estate: &Estate, file: &str) {
-    let folder = std::env::var_os("CRD_DIR").map_or_else(|| Path::new(HERE).join("crds"), PathBuf::from);
-    estate.plane.kubectl(&["create", "-f", &folder.join(file).to_string_lossy()]);
+    estate.plane.kubectl(&["create", "-f", &kcm_e2e::definitions(file)]);
 }
 
 /// Leaves one rule of an add-on's role with only the verbs that read.

@@ -14,7 +14,7 @@ use serde_json::Value;
 pub use signing::Signer;
 
 fn token_secrets(factory: &Factory) -> Result<Informer<Secret>, FormConflict> {
-    let scope = Scope { namespace: "", field: Some(("type", "kubernetes.io/service-account-token")) };
+    let scope = Scope { field: Some(("type", "kubernetes.io/service-account-token")), ..Scope::default() };
     factory.scoped(Secret::RESOURCE, scope)
 }
 

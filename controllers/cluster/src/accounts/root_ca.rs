@@ -74,7 +74,7 @@ struct Publisher {
 
 /// The controller. `authority` is the text to publish.
 pub fn controller(factory: &Factory, client: &Client, authority: String) -> Result<Box<dyn AnyController>> {
-    let scope = Scope { namespace: "", field: Some(("metadata.name", NAME)) };
+    let scope = Scope { field: Some(("metadata.name", NAME)), ..Scope::default() };
     let published = factory.scoped::<Published>(ConfigMap::RESOURCE, scope)?;
     let builder = Builder::with_queue_name(COMPONENT, "root_ca_cert_publisher", client, &factory.informer()?)
         .watches(&published, |change| [ObjectKey::new("", &change.object().meta.key.namespace)]);

@@ -9,7 +9,11 @@ use kcm_informer::{Factory, FormConflict, Informer, Scope, Typed};
 use kcm_model::Secret;
 
 fn tokens(factory: &Factory) -> Result<Informer<Secret>, FormConflict> {
-    let scope = Scope { namespace: "kube-system", field: Some(("type", "bootstrap.kubernetes.io/token")) };
+    let scope = Scope {
+        namespace: "kube-system",
+        field: Some(("type", "bootstrap.kubernetes.io/token")),
+        ..Scope::default()
+    };
     factory.scoped(Secret::RESOURCE, scope)
 }
 

@@ -26,8 +26,10 @@ struct Signer {
 
 /// The controller, wired to its informers.
 pub fn controller(factory: &Factory, client: &Client) -> Result<Box<dyn AnyController>> {
-    let info = factory
-        .scoped(ConfigMap::RESOURCE, Scope { namespace: NAMESPACE, field: Some(("metadata.name", NAME)) })?;
+    let info = factory.scoped(
+        ConfigMap::RESOURCE,
+        Scope { namespace: NAMESPACE, field: Some(("metadata.name", NAME)), ..Scope::default() },
+    )?;
     let tokens = super::tokens(factory)?;
     let builder = Builder::with_queue_name(COMPONENT, "bootstrap_signer_queue", client, &info);
     Ok(Box::new(builder.watches(&tokens, |_| [ObjectKey::new(NAMESPACE, NAME)]).build(Signer { tokens })))

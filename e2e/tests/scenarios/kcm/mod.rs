@@ -10,6 +10,7 @@ mod garbage;
 mod garbage_storm;
 mod handover;
 mod hpa_replicas_syncer;
+mod instance_sets;
 mod kinds;
 mod machines;
 mod overlap;
