@@ -62,13 +62,16 @@ impl<T: Cached> Builder<T> {
 impl Writer<'_> {
     /// Calls `work` with a writer for another cluster. Events still go to this one.
     ///
-    /// A request that gets no answer has the member taken for lost, so that no further sync waits for it.
+    /// A request that gets no answer has the member taken for lost, and further calls then fail at once.
     pub fn abroad<T, R>(
         &mut self,
         remote: &Remote<T>,
         work: impl FnOnce(&mut Writer<'_>) -> Result<R>,
     ) -> Result<R> {
         let member = &remote.member;
+        if let Reach::Lost(reason) = member.reach() {
+            anyhow::bail!("out of reach: {reason}");
+        }
         self.draft.iter_mut().for_each(|draft| draft.cluster = Some(member.name.clone()));
         let outcome = work(&mut Writer {
             client: &member.client,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kcm_client::{Request, Resource};
 use kcm_e2e::databases::{Hosts, INSTANCES, SETS, Start};
+use kcm_e2e::objects::{NODES, SECRETS};
 use kcm_e2e::proxy::{Protocol, Proxy};
 use kcm_e2e::workloads::{STATEFUL_SETS, claim_templates};
 use kcm_e2e::{Program, definitions};
@@ -38,8 +39,9 @@ fn converge(cluster: &Cluster, resource: &Resource) -> (String, f64) {
         cluster.plane.kubectl(&["create", "-f", &file]);
     }
     [SETS, INSTANCES].iter().for_each(|resource| cluster.api.await_served(resource));
+    cluster.api.create(&NODES, "", &json!({"metadata": {"name": "stand-in"}}));
     let (manager, _) = cluster.start_manager(Program::Kcm, ADDON);
-    cluster.await_collector(&[kcm_e2e::objects::SECRETS]);
+    cluster.await_collector(&[SECRETS]);
     let namespace = cluster.plane.namespace("databases");
     let _hosts = Hosts::start(&cluster.api, &namespace, Start::AtOnce(|_| None));
     let [seconds, _] = time(&manager, || {

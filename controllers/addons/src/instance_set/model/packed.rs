@@ -8,7 +8,7 @@ use ruzstd::decoding::StreamingDecoder;
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use serde_json::Value;
 
-const MAX_UNPACKED_BYTES: u64 = 8 << 20;
+const MAX_UNPACKED_BYTES: u64 = 2 << 20;
 
 pub fn pack(value: &Value) -> String {
     BASE64_STANDARD.encode(compress_to_vec(value.to_string().as_bytes(), CompressionLevel::Fastest))
@@ -20,7 +20,7 @@ pub fn unpack(text: &str) -> Result<Value, &'static str> {
     let decoder = StreamingDecoder::new(packed.as_slice()).map_err(|_| not_zstd)?;
     decoder.take(MAX_UNPACKED_BYTES + 1).read_to_end(&mut json).map_err(|_| not_zstd)?;
     if json.len() as u64 > MAX_UNPACKED_BYTES {
-        return Err("unpacks to more than 8 MiB");
+        return Err("unpacks to more than 2 MiB");
     }
     serde_json::from_slice(&json).map_err(|_| "does not hold JSON")
 }
@@ -39,7 +39,7 @@ mod tests {
             ("!".to_owned(), Err("is not base64")),
             ("e30=".to_owned(), Err("is not compressed with zstd")),
             (pack(&small)[..16].to_owned(), Err("is not compressed with zstd")),
-            (pack(&"a".repeat(8 << 20).into()), Err("unpacks to more than 8 MiB")),
+            (pack(&"a".repeat(2 << 20).into()), Err("unpacks to more than 2 MiB")),
         ] {
             assert_eq!(unpack(&text), expected);
         }

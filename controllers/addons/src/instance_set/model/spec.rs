@@ -1,7 +1,8 @@
 //! The specs of sets and Instances.
 
 use kcm_model::Portion;
-use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::name::Name;
@@ -24,6 +25,7 @@ pub struct SetSpec {
     pub paused: bool,
     pub stop: bool,
     pub disable_default_headless_service: bool,
+    /// Only read so that a value of the wrong type is a flaw.
     #[serde(rename = "enableInstanceAPI")]
     pub _is_delegating: bool,
     pub instance_assistant_objects: Vec<Reference>,
@@ -81,7 +83,7 @@ pub struct NamedTemplate {
     pub volume_claim_templates: Vec<Value>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Ordinals {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -91,7 +93,7 @@ pub struct Ordinals {
 }
 
 /// Both ends are included.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Range {
     pub start: i32,
     pub end: i32,
@@ -174,8 +176,8 @@ pub struct Actions {
 #[serde(default, rename_all = "camelCase")]
 pub struct Action {
     pub exec: Option<Target>,
-    pub http: Option<serde::de::IgnoredAny>,
-    pub grpc: Option<serde::de::IgnoredAny>,
+    pub http: Option<IgnoredAny>,
+    pub grpc: Option<IgnoredAny>,
     pub target_pod_selector: Option<TargetPods>,
     pub matching_key: String,
     pub pre_condition: String,
@@ -205,14 +207,14 @@ pub struct Reference {
     pub name: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Retention {
     pub when_scaled: Fate,
     pub when_deleted: Fate,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub enum Fate {
     #[default]
     Delete,

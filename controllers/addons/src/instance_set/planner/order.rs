@@ -28,6 +28,8 @@ pub enum State {
     Settling,
     /// Not serving, so changing it costs nothing.
     Down,
+    /// Serving, but with a change under way that could end that at any time.
+    Stalled,
     /// It has not started, so replacing it costs nothing.
     Pending,
     Leaving,
@@ -132,6 +134,13 @@ impl<'a> Rules<'a> {
         {
             return vec![name];
         }
+        // It has had its turn, so a newer spec disturbs nothing that the last one would not.
+        let is_out =
+            |(_, member): &&(&Name, &Standing)| !matches!(member.state, State::Serving | State::Stalled);
+        let has_room = members.iter().filter(is_out).count() < self.max_unavailable;
+        if let Some((name, _)) = first_outdated(State::Stalled).filter(|_| has_room) {
+            return vec![name];
+        }
         if members.len() != wanted.len() || members.len() != existing.len() {
             return Vec::new();
         }
@@ -197,8 +206,9 @@ mod tests {
                 State::Pending,
                 State::Leaving,
                 State::Unknown,
+                State::Stalled,
             ];
-            let state = states["SWDPLU".find(&word[..1])?];
+            let state = states["SWDPLUT".find(&word[..1])?];
             let role = word.split_once(':').map_or("", |(_, role)| role).to_owned();
             let is_available = state == State::Serving;
             Some((
@@ -259,6 +269,8 @@ mod tests {
             (&serial, "D* L* S*", ""),
             (&serial, "P* L* D*", "~0"),
             (&serial, "D* - -", "~0"),
+            (&serial, "S* T* S*", "~1"),
+            (&serial, "D T* S*", ""),
             (&serial, "S*:follower S*:leader S:follower", "~0"),
             (&serial, "S*:follower S*:leader S", ""),
             (&bold, "S* S* S*", "~2 ~1 ~0"),

@@ -13,7 +13,7 @@ use crate::instance_set::model::spec::{NamedTemplate, Ordinals, SetSpec};
 /// A status with more entries would not fit in etcd.
 const MAX_REPLICAS: u32 = 5000;
 /// Each holds a copy of the pod template.
-const MAX_TEMPLATES: usize = 1000;
+pub const MAX_TEMPLATES: usize = 1000;
 
 /// The template that each existing member is labelled with.
 pub type Labelled = BTreeMap<Name, String>;

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use anyhow::bail;
 use kcm_client::Error;
 use kcm_informer::{Cached, Meta, Typed};
 use kcm_model::{Annotated, Conditions, PersistentVolumeClaim as Claim, Quantity};
@@ -139,6 +140,11 @@ impl<'a> Claims<'a> {
         });
         let mut missing = Vec::new();
         for (pod, blueprint) in members {
+            for claim in blueprint.claims.iter().filter_map(|claim| find(pod, claim)) {
+                if let Some(other) = self.other_user(claim.meta(), pod) {
+                    bail!("{pod} cannot have the claim {}, which is that of {other}", claim.meta().key.name);
+                }
+            }
             let claims = blueprint.claims.iter().filter(|claim| find(pod, claim).is_none());
             missing.extend(claims.map(|claim| origin.claim(pod, blueprint, claim)));
         }
@@ -179,6 +185,19 @@ impl<'a> Claims<'a> {
             }
         }
         outcome.and(self.create(&missing, writer))
+    }
+
+    /// Claims with a prefix can have one name in two sets. One that another set has retained and left is free.
+    fn other_user<'c>(&self, claim: &'c Meta, pod: &Name) -> Option<&'c str> {
+        let other = claim.labels.get(keys::POD_NAME).filter(|other| *other != &**pod)?;
+        let is_foreign = !self.own.contains_key(claim.key.name.as_str());
+        let is_mounted = self
+            .keeper
+            .pods
+            .informer
+            .get(&self.parent.key(other))
+            .is_some_and(|other| other.mounts(&claim.key.name));
+        (is_mounted || (is_foreign && claim.controller().is_some())).then_some(other)
     }
 
     /// Whoever it belongs to.

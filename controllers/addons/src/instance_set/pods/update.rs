@@ -1,6 +1,7 @@
 //! Carries out one round of updates.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use kcm_client::Patch;
@@ -18,6 +19,9 @@ use crate::instance_set::model::spec::Action;
 use crate::instance_set::model::{Texts, keys, with};
 use crate::instance_set::planner::blueprint::headless_name;
 
+/// After a slow agent the rest of a round is chosen afresh, as roles and health may have changed.
+const SNAPSHOT_LIFETIME: Duration = Duration::from_secs(3);
+
 /// How a round ended.
 #[derive(PartialEq)]
 pub enum Round {
@@ -31,6 +35,7 @@ pub enum Round {
 impl Flock<'_> {
     /// Changes these pods in turn, up to the first that cannot be.
     pub fn update(&self, names: &[&Name], notices: &mut Notices, writer: &mut Writer<'_>) -> Result<Round> {
+        let began = Instant::now();
         for &name in names {
             let (Some(pod), Some(need)) = (self.pods.get(name), self.needs.get(name)) else { continue };
             let round = match need {
@@ -60,7 +65,7 @@ impl Flock<'_> {
                     self.edit(pod, patch.clone(), *disturbs, notices, writer)?
                 }
             };
-            if round != Round::Done {
+            if round != Round::Done || began.elapsed() > SNAPSHOT_LIFETIME {
                 return Ok(round);
             }
         }
@@ -75,16 +80,14 @@ impl Flock<'_> {
         writer: &mut Writer<'_>,
     ) -> Result<Round> {
         let parent = self.origin.parent;
-        // Nothing has validated the template yet. Other refusals, such as a quota's, may end with the old pod.
+        // Nothing has validated the template yet. The name and the quota are the old pod's for now.
         let successor =
             self.roster.get(name).map(|blueprint| self.origin.pod(name, blueprint)).unwrap_or_default();
         match writer.rehearse_create(&PODS, parent.namespace(), &successor) {
-            Err(error) if error.is_invalid() || error.code() == Some(400) => {
-                return Err(error)
-                    .with_context(|| format!("{name} stays, since its successor would be refused"));
+            Err(error) if error.is_already_exists() || error.to_string().contains("exceeded quota") => {}
+            verdict => {
+                verdict.with_context(|| format!("{name} stays, since its successor would be refused"))?
             }
-            Err(error) if error.status().is_none() => return Err(error.into()),
-            _ => {}
         }
         let mut has_switched = false;
         if !pod.is_pending() {

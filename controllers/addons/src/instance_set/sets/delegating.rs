@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::instances::{Delegation, Edit, Member, Wanted};
 use super::placement::{Atlas, Census, contexts_of};
+use super::retention::{policy_of, spare, tell};
 use super::service::{Routing, Services};
 use super::summary::{Sighting, Summary, listed};
 use super::{read_set, wakes};
@@ -69,16 +70,22 @@ pub fn controller(
 
 impl Reconciler for Delegating {
     type Object = InstanceSet;
-    type State = Notices;
+    type State = (Notices, BTreeSet<Name>);
 
-    fn sync(&self, set: &InstanceSet, notices: &mut Notices, writer: &mut Writer<'_>) -> Result<Next> {
+    fn sync(
+        &self,
+        set: &InstanceSet,
+        (notices, elsewhere): &mut Self::State,
+        writer: &mut Writer<'_>,
+    ) -> Result<Next> {
         if !set.is_delegating {
             return Ok(Next::Idle);
         }
         let parent = Parent { kind: Kind::Set, meta: set.meta(), settings: &self.settings };
         parent.reconcile(notices, writer, |notices, writer| {
-            let (spec, census) = (spec_of(set)?, self.atlas.census(set, &parent));
-            if census.is_early {
+            let (spec, census) = (spec_of(set)?, self.atlas.census(set, &parent, elsewhere));
+            let spared = spare(&parent, Retention::in_any(&spec), &self.keeper, &census.found, writer);
+            if matches!(spared, Ok(true)) || census.is_early {
                 return Ok(Next::After(CATCH_UP_POLL));
             }
             for (context, reason) in &census.lost {
@@ -98,9 +105,9 @@ impl Reconciler for Delegating {
                 )));
             }
             match (parent.meta.is_terminating(), spec["paused"] == true) {
-                (true, true) => Ok(Next::Idle),
-                (true, false) => self.dismantle(set, &parent, &spec, &census, writer),
-                (false, _) => self.run(set, &parent, &spec, &census, writer).map(|()| Next::Idle),
+                (true, true) => spared.map(|_| Next::Idle),
+                (true, false) => spared.and_then(|_| self.dismantle(set, &parent, &spec, &census, writer)),
+                (false, _) => self.run(set, &parent, &spec, &census, writer).and(spared).map(|_| Next::Idle),
             }
         })
     }
@@ -125,18 +132,11 @@ impl Delegating {
         if doomed.iter().any(|found| !found.instance.meta().is_terminating()) {
             parent.confirm(writer)?;
         }
-        all(doomed.iter().map(|found| {
-            let (meta, own) = (found.instance.meta(), Member::new(found)?.retention());
-            let policy = json!({"whenScaled": retention.when_scaled, "whenDeleted": retention.when_deleted});
-            found.spot.write(writer, |writer| match own == retention {
-                true => parent.delete(&Instance::RESOURCE, [meta], writer),
-                false => parent.patch(
-                    &Instance::RESOURCE,
-                    meta,
-                    json!({"spec": {Retention::FIELD: policy}}),
-                    writer,
-                ),
-            })
+        all(doomed.iter().map(|found| match policy_of(found) == retention {
+            true => found
+                .spot
+                .write(writer, |writer| parent.delete(&Instance::RESOURCE, [found.instance.meta()], writer)),
+            false => tell(parent, retention, found, writer),
         }))?;
         if is_bare && doomed.is_empty() && census.lost.is_empty() {
             census.confirm(parent, writer)?;

@@ -10,6 +10,8 @@ use kcm_model::ConfigMap;
 use kcm_runtime::{AnyController, Builder, Next, Reconciler, Result, Writer};
 use serde_json::{Map, Value, json};
 
+use super::placement::Found;
+use super::retention::spare;
 use super::service::{Routing, Services};
 use super::summary::{Goal, Sighting, Summary, listed};
 use super::{annotated_map, read_set, template_source, wakes};
@@ -18,7 +20,7 @@ use crate::instance_set::model::name::Name;
 use crate::instance_set::model::pod::Pod;
 use crate::instance_set::model::spec::{Fate, Retention, SetSpec, UpdateType};
 use crate::instance_set::model::status::{RESTRICTED, SetStatus, Verdicts};
-use crate::instance_set::model::views::{InstanceSet, spec_of};
+use crate::instance_set::model::views::{Instance, InstanceSet, spec_of};
 use crate::instance_set::model::{Flaw, Texts, keys};
 use crate::instance_set::parent::{Parent, SOON, report};
 use crate::instance_set::planner::order::{Rules, Scaling};
@@ -34,6 +36,8 @@ struct Direct {
     keeper: Keeper,
     services: Services,
     config_maps: Children<Meta>,
+    /// For what a set has left from delegating.
+    instances: Children<Instance>,
     settings: Settings,
 }
 
@@ -42,12 +46,14 @@ pub fn controller(Parts { factory, client, settings, .. }: Parts<'_>) -> Result<
     let (own, keeper) = (factory.informer::<InstanceSet>()?, Keeper::new(factory)?);
     let (services, config_maps) =
         (Services(Children::new(factory.informer()?)), Children::managed(factory, ConfigMap::RESOURCE)?);
+    let instances = Children::new(factory.informer()?);
     let builder = keeper
         .wire(Builder::new(COMPONENT, client, &own), Kind::Set)
         .only_on(|change| !change.object().is_delegating)
         .watches(&services.0.informer, wakes(&own, false))
+        .watches(&instances.informer, wakes(&own, false))
         .watches(&config_maps.informer, wakes(&own, false));
-    Ok(Box::new(builder.build(Direct { keeper, services, config_maps, settings })))
+    Ok(Box::new(builder.build(Direct { keeper, services, config_maps, instances, settings })))
 }
 
 impl Reconciler for Direct {
@@ -61,15 +67,23 @@ impl Reconciler for Direct {
         let parent = Parent { kind: Kind::Set, meta: set.meta(), settings: &self.settings };
         parent.reconcile(notices, writer, |notices, writer| {
             let spec = spec_of(set)?;
-            let fate = Retention::in_any(&spec).when_deleted;
-            match (parent.meta.is_terminating(), spec["paused"] == true) {
-                (true, true) => Ok(Next::Idle),
-                (true, false) => self.dismantle(&parent, fate, writer),
-                (false, true) => self.run(set, &parent, &spec, notices, writer),
-                (false, false) => {
-                    let owned = Claims::new(&self.keeper, &parent).align_owners(fate, writer);
-                    let next = self.run(set, &parent, &spec, notices, writer)?;
-                    owned.map(|()| next)
+            let (policy, is_paused) = (Retention::in_any(&spec), spec["paused"] == true);
+            let leftovers = Vec::from_iter(self.instances.of(&parent).into_iter().map(Found::at_home));
+            let owned = match spare(&parent, policy, &self.keeper, &leftovers, writer) {
+                Ok(true) => return Ok(Next::Idle),
+                Ok(false)
+                    if is_paused || parent.meta.is_terminating() || policy.when_deleted == Fate::Retain =>
+                {
+                    Ok(())
+                }
+                Ok(false) => Claims::new(&self.keeper, &parent).align_owners(Fate::Delete, writer),
+                Err(error) => Err(error),
+            };
+            match (parent.meta.is_terminating(), is_paused) {
+                (true, true) => owned.map(|()| Next::Idle),
+                (true, false) => owned.and_then(|()| self.dismantle(&parent, policy.when_deleted, writer)),
+                (false, _) => {
+                    self.run(set, &parent, &spec, notices, writer).and_then(|next| owned.map(|()| next))
                 }
             }
         })

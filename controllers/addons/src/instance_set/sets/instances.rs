@@ -248,10 +248,6 @@ impl<'a> Member<'a> {
         self.spec["scaledDown"] == true
     }
 
-    pub fn retention(&self) -> Retention {
-        Retention::in_any(&self.spec)
-    }
-
     pub fn template(&self) -> Option<&str> {
         self.found.instance.meta().labels.get(keys::TEMPLATE)
     }
@@ -264,7 +260,8 @@ impl<'a> Member<'a> {
             () if self.is_terminating() || self.is_stopped() => State::Leaving,
             () if !self.is_observed() => State::Settling,
             () if pod.current_state == Presence::Terminating => State::Leaving,
-            () if !pod.ready || !is_settled => State::Down,
+            () if !pod.ready => State::Down,
+            () if !is_settled => State::Stalled,
             () if pod.available => State::Serving,
             () => State::Settling,
         };

@@ -4,6 +4,7 @@ pub mod delegating;
 pub mod direct;
 mod instances;
 mod placement;
+mod retention;
 mod service;
 mod summary;
 
@@ -17,8 +18,9 @@ use super::assistants::Whole;
 use super::children::Kind;
 use super::model::spec::{Care, SetSpec, read_spec};
 use super::model::views::InstanceSet;
-use super::model::{Flaw, Texts, keys, packed, read, without_nulls};
+use super::model::{Flaw, Texts, items, keys, packed, read, without_nulls};
 use super::parent::Parent;
+use super::planner::roster::MAX_TEMPLATES;
 
 /// Wakes the set of a child, if that is in the mode of this reconciler or gone.
 fn wakes<C: Cached>(
@@ -64,6 +66,9 @@ fn read_set(
         let text = source.as_ref().and_then(|source| source.json["binaryData"]["instances"].as_str());
         let templates =
             packed::unpack(text.ok_or_else(|| unusable(&"is missing"))?).map_err(|fault| unusable(&fault))?;
+        if items(&templates).len() > MAX_TEMPLATES {
+            return Err(unusable(&format_args!("has more than {MAX_TEMPLATES} templates")));
+        }
         let templates: Vec<_> = read(&without_nulls(templates), "instances")
             .map_err(|flaw| unusable(&format_args!("has a flaw: {flaw}")))?;
         spec.instances.extend(templates);

@@ -81,7 +81,13 @@ impl Atlas {
             .filter_map(|place| if let Place::Away(remote, _) = place { Some(remote) } else { None })
     }
 
-    pub fn census<'a>(&'a self, set: &'a InstanceSet, parent: &Parent<'_>) -> Census<'a> {
+    /// `elsewhere` gathers the names that have been found since a cluster was lost, and so are not in it.
+    pub fn census<'a>(
+        &'a self,
+        set: &'a InstanceSet,
+        parent: &Parent<'_>,
+        elsewhere: &mut BTreeSet<Name>,
+    ) -> Census<'a> {
         let mut contexts = contexts_of(set);
         if contexts.is_empty() {
             contexts.push("");
@@ -108,8 +114,13 @@ impl Atlas {
             census.targets.push((context, spot));
         }
         if is_blind {
+            elsewhere.extend(census.found.iter().map(Found::name));
             let earlier = set.status.current_revisions.plain().unwrap_or_default();
-            census.remembered.extend(earlier.keys().map(|name| Name::from(name.as_str())));
+            census.remembered.extend(
+                earlier.keys().map(|name| Name::from(name.as_str())).filter(|name| !elsewhere.contains(name)),
+            );
+        } else {
+            elsewhere.clear();
         }
         for found in &census.found {
             census.remembered.remove(&found.name());
@@ -141,6 +152,10 @@ impl Spot<'_> {
 }
 
 impl Found<'_> {
+    pub fn at_home(instance: Arc<Instance>) -> Self {
+        Self { spot: Spot { context: "", remote: None }, instance }
+    }
+
     pub fn name(&self) -> Name {
         self.instance.meta().key.name.as_str().into()
     }

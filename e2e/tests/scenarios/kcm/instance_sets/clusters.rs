@@ -211,6 +211,12 @@ fn a_member_that_is_down_is_not_taken_for_empty_and_holds_up_no_other() {
     );
     assert_eq!(realm.control.entries(&["podName", "currentState", "ready"])[1], "db-1 Present -");
 
+    let first = realm.a.uids(&INSTANCES).remove(0);
+    realm.a.estate.api.delete(&INSTANCES, &realm.a.name, "db-0");
+    wait_until("its successor", || {
+        realm.a.find(&INSTANCES, "db-0").is_some_and(|db| db["metadata"]["uid"] != *first)
+    });
+
     realm.control.delete_set("background");
     realm.a.await_names(&INSTANCES, &[]);
     assert_eq!(realm.control.plan().1.lines().last(), Some("Changes: 0. Retries: 0. Errors: 1."));

@@ -8,13 +8,13 @@ use crate::addon::forbid_writing;
 
 #[test]
 fn case_18_stop_then_pause_and_delete() {
-    let farm = Farm::with(PLAIN, []);
+    let farm = Farm::with(PLAIN, [retention("Delete", "Retain")]);
     farm.edit(json!({"stop": true}));
     farm.rest_at(&[]);
     assert_eq!(farm.sent("DELETE", &["pods", "persistentvolumeclaims"]), ["db-2", "db-1", "db-0"]);
     assert_eq!(farm.entries(&["desiredState", "currentState"]), ["Offline Absent"; 3]);
 
-    farm.edit(merged(retention("Delete", "Retain"), json!({"paused": true})));
+    farm.edit(json!({"paused": true}));
     let children = (farm.list(&CLAIMS), farm.list(&SERVICES));
     farm.delete_set("background");
     farm.settle();
@@ -67,6 +67,30 @@ fn the_garbage_collector_takes_no_retained_claim_and_orphans_stay() {
         farm.collect_garbage();
         assert_eq!(Some(farm.uids(&CLAIMS)), claims);
         wait_eq(|| farm.uids(&PODS), if cascade == "orphan" { pods } else { Vec::new() });
+    }
+}
+
+#[test]
+fn a_late_retain_holds_for_a_set_that_is_paused_invalid_or_in_its_other_mode() {
+    let estate = prepare();
+    let _addon = Addon::start_and_wait(NAME, &estate, &["--controllers=garbagecollector"]);
+    for is_delegating in [false, true] {
+        for obstacle in [
+            json!({"paused": true}),
+            json!({"instances": [{"name": "big", "replicas": 9}]}),
+            json!({"enableInstanceAPI": !is_delegating}),
+        ] {
+            let farm = Farm::on(estate.plot(), PLAIN);
+            farm.create(&SETS, &set([json!({"enableInstanceAPI": is_delegating, "replicas": 1})]));
+            farm.await_rollout();
+            let claims = farm.uids(&CLAIMS);
+            farm.edit(merged(retention("Delete", "Retain"), obstacle));
+            wait_eq(|| farm.owners(&CLAIMS, "data-db-0"), NONE);
+            farm.delete_set("foreground");
+            farm.await_names(&PODS, &[]);
+            farm.collect_garbage();
+            assert_eq!(farm.uids(&CLAIMS), claims);
+        }
     }
 }
 

@@ -336,3 +336,18 @@ fn templates_come_from_a_config_map_and_a_corrupt_one_removes_no_pod() {
     farm.await_event(&["Warning FailedReconcile", "ConfigMap more does not hold JSON"]);
     assert_eq!(farm.uids(&PODS), pods);
 }
+
+#[test]
+fn two_sets_never_share_a_claim() {
+    let parts = [
+        json!({"replicas": 1}),
+        claims("1Gi", json!({"apps.kubeblocks.io/pvc-name-prefix": "vol"})),
+        retention("Retain", "Retain"),
+    ];
+    let farm = Farm::with(PLAIN, parts.clone());
+    farm.create(&SETS, &merged(set(parts), json!({"metadata": {"name": "other"}})));
+    farm.await_event(&[
+        "Warning FailedReconcile: other-0 cannot have the claim vol-0, which is that of db-0",
+    ]);
+    assert_eq!(farm.names(&PODS), ["db-0"]);
+}

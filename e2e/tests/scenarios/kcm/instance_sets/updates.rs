@@ -306,6 +306,8 @@ fn a_template_that_the_server_would_refuse_costs_no_pod() {
     let pods = farm.uids(&PODS);
     farm.edit(container(json!({"volumeMounts": [{"name": "missing", "mountPath": "/a"}]})));
     farm.await_event(&["Warning FailedReconcile", "db-2 stays, since its successor would be refused"]);
+    farm.edit(merged(container(json!({})), json!({"template": {"spec": {"serviceAccountName": "nobody"}}})));
+    farm.await_event(&["Warning FailedReconcile", "db-2 stays", "nobody"]);
     farm.await_status(&SETS, "db", json!({"updatedReplicas": 0, "readyReplicas": 3}));
     assert_eq!(farm.uids(&PODS), pods);
 }
