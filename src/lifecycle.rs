@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use kcm_client::events::{ApiRecorder, EventRecorder, Severity};
+use kcm_client::metrics::registered;
 use kcm_client::{Client, Config, Error, Fence, Path, Request, Stop};
 use kcm_informer::Factory;
 use kcm_runtime::{AnyController, Ending};
+use prometheus::{IntGaugeVec, Opts};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
@@ -77,7 +79,7 @@ async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
     };
     contact?;
     connected.get_or_init(|| client);
-    selection.warn_of_missing(flags);
+    selection.log_obstacles(flags);
     // Informers run until the exit: a standby keeps them warm, and a stopping leader reads its last writes.
     let start_informers = || factory.start(&Stop::new());
     clusters.start(&Stop::new());
@@ -129,6 +131,7 @@ async fn serve(flags: &Flags, connected: &OnceLock<Client>) -> Result<()> {
 }
 
 struct Built {
+    /// The canonical one, for `--controllers`.
     name: &'static str,
     workers: usize,
     controller: Box<dyn AnyController>,
@@ -144,14 +147,17 @@ fn build(entry: &Entry, parts: &Parts<'_>) -> Result<Vec<Built>> {
     };
     let client = client.with_rate_times(entry.rate.0, entry.rate.1);
     let built =
-        |controller| Built { name: entry.component, workers: (entry.workers)(flags).into(), controller };
+        |controller| Built { name: entry.names[0], workers: (entry.workers)(flags).into(), controller };
     Ok(entry.build(&Parts { client: &client, ..*parts })?.into_iter().map(built).collect())
 }
 
 /// Runs each controller on a thread of its own until `stop`, then waits for them to end.
 async fn run_controllers(controllers: Vec<Built>, stop: &Stop) -> Result<Ending> {
     let (ended, mut endings) = mpsc::unbounded_channel();
+    let options = Opts::new("running_managed_controllers", "1 for each controller that runs here.");
+    let running = registered(IntGaugeVec::new(options, &["manager", "name"]));
     for Built { name, workers, controller } in controllers {
+        running.with_label_values(&[upstream::NAME, name]).set(1);
         let (ended, stop) = (ended.clone(), stop.clone());
         thread::Builder::new().name(name.to_owned()).spawn(move || {
             let ending =

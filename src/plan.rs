@@ -39,7 +39,7 @@ pub fn run(flags: &Flags, output: Format) -> Result<ExitCode> {
     factory.start(&stop);
     clusters.start(&stop);
     let mut plan = Plan { errors: wait_for_caches(&factory, &clusters)?, ..Plan::default() };
-    selection.warn_of_missing(flags);
+    selection.log_obstacles(flags);
 
     built.into_iter().flatten().for_each(|controller| plan.extend(controller.plan()));
     let incomplete = factory.reports().into_iter().filter(|cache| cache.unreadable > 0);

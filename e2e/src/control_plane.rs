@@ -94,6 +94,11 @@ impl ControlPlane {
         plane
     }
 
+    /// One whose Services can have both families of address.
+    pub fn start_dual_stack() -> Self {
+        Self::start_with(|_| vec!["--service-cluster-ip-range=10.96.0.0/12,fd00:96::/112".to_owned()])
+    }
+
     /// A control plane that lives for as long as some test uses it.
     pub fn shared() -> Arc<Self> {
         static SHARED: Mutex<Weak<ControlPlane>> = Mutex::new(Weak::new());
@@ -188,6 +193,22 @@ impl ControlPlane {
         ]
     }
 
+    /// The flags with which kubeadm has all 41 controllers run.
+    pub fn kubeadm_flags(&self) -> Vec<String> {
+        let folder = self.folder().display();
+        let fixed = [
+            "--controllers=*,bootstrapsigner,tokencleaner",
+            "--allocate-node-cidrs=true",
+            "--cluster-cidr=10.128.0.0/11",
+            "--service-cluster-ip-range=10.96.0.0/12",
+        ];
+        let files = [
+            format!("--cluster-signing-cert-file={folder}/ca.crt"),
+            format!("--cluster-signing-key-file={folder}/ca.key"),
+        ];
+        self.housekeeping_flags().into_iter().chain(fixed.map(str::to_owned)).chain(files).collect()
+    }
+
     /// Runs kubectl as the administrator, in the control plane's folder.
     #[track_caller]
     pub fn kubectl(&self, arguments: &[&str]) -> String {
@@ -241,23 +262,26 @@ impl ControlPlane {
     /// Starts the API server and waits until it is ready.
     pub fn start_api_server(&self) {
         let mut server = Process::start(
-            Command::new(binary("kube-apiserver")).current_dir(&self.folder).args(&self.more_flags).args([
-                &format!("--etcd-servers={}", self.etcd_url),
-                &format!("--secure-port={}", self.port),
-                "--bind-address=127.0.0.1",
-                "--advertise-address=127.0.0.1",
-                "--endpoint-reconciler-type=none",
-                "--service-cluster-ip-range=10.96.0.0/12",
-                "--tls-cert-file=server.crt",
-                "--tls-private-key-file=server.key",
-                "--client-ca-file=ca.crt",
-                "--token-auth-file=tokens.csv",
-                "--authorization-mode=Node,RBAC",
-                "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
-                "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
-                "--service-account-key-file=sa.pub",
-                "--service-account-signing-key-file=sa.key",
-            ]),
+            Command::new(binary("kube-apiserver"))
+                .current_dir(&self.folder)
+                .args([
+                    &format!("--etcd-servers={}", self.etcd_url),
+                    &format!("--secure-port={}", self.port),
+                    "--bind-address=127.0.0.1",
+                    "--advertise-address=127.0.0.1",
+                    "--endpoint-reconciler-type=none",
+                    "--service-cluster-ip-range=10.96.0.0/12",
+                    "--tls-cert-file=server.crt",
+                    "--tls-private-key-file=server.key",
+                    "--client-ca-file=ca.crt",
+                    "--token-auth-file=tokens.csv",
+                    "--authorization-mode=Node,RBAC",
+                    "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
+                    "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+                    "--service-account-key-file=sa.pub",
+                    "--service-account-signing-key-file=sa.key",
+                ])
+                .args(&self.more_flags),
         );
         let api = self.admin();
         wait_within(Duration::from_secs(180), || {

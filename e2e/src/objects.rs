@@ -18,6 +18,16 @@ pub const NAMESPACES: Resource = Resource::of::<core::Namespace>();
 pub const CONFIG_MAPS: Resource = Resource::of::<core::ConfigMap>();
 /// Services.
 pub const SERVICES: Resource = Resource::of::<core::Service>();
+/// Endpoints.
+pub const ENDPOINTS: Resource = Resource::of::<core::Endpoints>();
+/// EndpointSlices.
+pub const SLICES: Resource = Resource::of::<k8s_openapi::api::discovery::v1::EndpointSlice>();
+/// PersistentVolumes.
+pub const VOLUMES: Resource = Resource::of::<core::PersistentVolume>();
+/// StorageClasses.
+pub const STORAGE_CLASSES: Resource = Resource::of::<k8s_openapi::api::storage::v1::StorageClass>();
+/// VolumeAttachments.
+pub const ATTACHMENTS: Resource = Resource::of::<k8s_openapi::api::storage::v1::VolumeAttachment>();
 /// Secrets.
 pub const SECRETS: Resource = Resource::of::<core::Secret>();
 /// ServiceAccounts.

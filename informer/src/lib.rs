@@ -38,7 +38,7 @@ mod takeover;
 
 pub use discovery::{Discovery, Kind, Kinds};
 pub use factory::Factory;
-pub use forms::{Cached, Document, Typed, View};
+pub use forms::{Cached, Document, Typed, View, Whole};
 pub use freshness::{Freshness, Write};
 pub use index::{ByNamespace, Index, IndexView, Indexed};
 pub use informer::Informer;

@@ -1,39 +1,21 @@
 //! Choosing controllers with `--controllers`.
 
-mod table;
+mod addons;
+mod entry;
+mod general;
+mod infrastructure;
 
 use anyhow::{Result, bail};
-use table::TABLE;
-pub use table::{Entry, Parts};
+pub use entry::{Entry, Parts};
 
 use crate::flags::Flags;
 
-/// Upstream's controllers that run by default and that we lack.
-const MISSING: &[&[&str]] = &[
-    &["certificatesigningrequest-approving-controller", "csrapproving"],
-    &["certificatesigningrequest-cleaner-controller", "csrcleaner"],
-    &["certificatesigningrequest-signing-controller", "csrsigning"],
-    &["endpoints-controller", "endpoint"],
-    &["endpointslice-controller", "endpointslice"],
-    &["endpointslice-mirroring-controller", "endpointslicemirroring"],
-    &["ephemeral-volume-controller", "ephemeral-volume"],
-    &["node-ipam-controller", "nodeipam"],
-    &["node-lifecycle-controller", "nodelifecycle"],
-    &["persistentvolume-attach-detach-controller", "attachdetach"],
-    &["persistentvolume-binder-controller", "persistentvolume-binder"],
-    &["persistentvolume-expander-controller", "persistentvolume-expander"],
-    &["persistentvolume-protection-controller", "pv-protection"],
-    &["persistentvolumeclaim-protection-controller", "pvc-protection"],
-    &["resourceclaim-controller", "resource-claim-controller"],
-    &["service-cidr-controller"],
-    &["taint-eviction-controller"],
-    &["ttl-controller", "ttl"],
-    &["validatingadmissionpolicy-status-controller"],
-    &["volumeattributesclass-protection-controller"],
-];
+fn entries() -> impl Iterator<Item = &'static Entry> {
+    [general::TABLE, infrastructure::TABLE, addons::TABLE].into_iter().flatten()
+}
 
-/// Upstream's controllers that are off by default or behind a feature gate, and that we lack too.
-const MISSING_OPTIONAL: &[&[&str]] = &[
+/// Upstream's controllers that are off by default or behind a feature gate, and that we lack.
+const MISSING: &[&[&str]] = &[
     &["device-taint-eviction-controller"],
     &["kube-apiserver-serving-clustertrustbundle-publisher-controller"],
     &["podcertificaterequest-cleaner-controller"],
@@ -52,13 +34,12 @@ const CLOUD: &[&[&str]] = &[
 /// What `--controllers` asks for.
 pub struct Selection {
     entries: Vec<&'static Entry>,
-    pub missing: Vec<&'static str>,
 }
 
 /// As upstream, the first mention of a controller decides.
 pub fn select(list: &[String]) -> Result<Selection> {
     let mentions = |item: &str, names: &[&str]| names.contains(&item.strip_prefix('-').unwrap_or(item));
-    let known = || TABLE.iter().map(|entry| entry.names).chain([MISSING, MISSING_OPTIONAL, CLOUD].concat());
+    let known = || entries().map(|entry| entry.names).chain([MISSING, CLOUD].concat());
     let is_known = |item: &str| matches!(item, "*" | "") || known().any(|names| mentions(item, names));
     if let Some(unknown) = list.iter().find(|item| !is_known(item)) {
         bail!("--controllers: {unknown:?} is not one of kube-controller-manager's controllers");
@@ -67,14 +48,13 @@ pub fn select(list: &[String]) -> Result<Selection> {
         Some(item) => !item.starts_with('-'),
         None => by_default && list.iter().any(|item| item == "*"),
     };
-    let missing = MISSING
-        .iter()
-        .filter(|names| is_on(names, true))
-        .chain(MISSING_OPTIONAL.iter().filter(|names| is_on(names, false)));
-    Ok(Selection {
-        entries: TABLE.iter().filter(|entry| is_on(entry.names, entry.on_by_default)).collect(),
-        missing: missing.map(|names| names[0]).collect(),
-    })
+    if let Some(names) = MISSING.iter().find(|names| is_on(names, false)) {
+        bail!(
+            "--controllers: kcm does not have {}, which upstream runs only on request; leave it out",
+            names[0]
+        );
+    }
+    Ok(Selection { entries: entries().filter(|entry| is_on(entry.names, entry.on_by_default)).collect() })
 }
 
 impl Selection {
@@ -83,16 +63,10 @@ impl Selection {
         self.entries.iter().copied().filter(|entry| (entry.obstacle)(flags).is_none())
     }
 
-    pub fn warn_of_missing(&self, flags: &Flags) {
+    pub fn log_obstacles(&self, flags: &Flags) {
         for (entry, reason) in self.entries.iter().filter_map(|entry| Some((entry, (entry.obstacle)(flags)?)))
         {
             tracing::info!(controller = entry.names[0], reason, "not started");
-        }
-        if !self.missing.is_empty() {
-            tracing::warn!(
-                controllers = self.missing.join(","),
-                "not implemented; something else must run these"
-            );
         }
     }
 }
@@ -104,21 +78,17 @@ mod tests {
     #[test]
     fn names_and_the_star_choose_controllers() {
         for (list, expected) in [
-            ("*", Some((19, 20))),
-            ("*,bootstrapsigner,tokencleaner", Some((21, 20))),
-            ("replicationcontroller,route,ttl", Some((1, 1))),
-            ("replicationcontroller-controller,-replicationcontroller", Some((1, 0))),
-            ("*,-replicationcontroller-controller,-ttl,selinux-warning-controller", Some((18, 20))),
-            ("*,hpa-replicas-syncer", Some((20, 20))),
-            ("*,hpa-replicas-syncer,vpa-butler,machinedeployment,instanceset", Some((23, 20))),
+            ("*", Some(39)),
+            ("*,bootstrapsigner,tokencleaner", Some(41)),
+            ("replicationcontroller,route,ttl", Some(2)),
+            ("replicationcontroller-controller,-replicationcontroller", Some(1)),
+            ("*,-replicationcontroller-controller,-ttl,-selinux-warning-controller", Some(37)),
+            ("*,hpa-replicas-syncer,vpa-butler,machinedeployment,instanceset", Some(43)),
+            ("*,selinux-warning-controller", None),
             ("*,typo", None),
         ] {
             let items: Vec<_> = list.split(',').map(str::to_owned).collect();
-            assert_eq!(
-                select(&items).ok().map(|chosen| (chosen.entries.len(), chosen.missing.len())),
-                expected,
-                "{list}"
-            );
+            assert_eq!(select(&items).ok().map(|chosen| chosen.entries.len()), expected, "{list}");
         }
     }
 }

@@ -2,14 +2,13 @@
 
 use clap::Arg;
 
-use super::{BOOL, boolean, duration, finite};
-use Kind::{Bool, Duration, Integer, Number, Text};
+use super::{BOOL, boolean, duration};
+use Kind::{Bool, Duration, Integer, Text};
 
 #[derive(Clone, Copy)]
 enum Kind {
     Bool,
     Integer,
-    Number,
     Duration,
     Text,
 }
@@ -70,46 +69,15 @@ const NO_EFFECT: &[(&str, &[Flag])] = &[
         ],
     ),
     (
-        "Its controller is not implemented",
+        "Attachments are followed by a watch",
         &[
-            ("allocate-node-cidrs", Bool, "false"),
-            ("cidr-allocator-type", Text, "RangeAllocator"),
-            ("cluster-cidr", Text, ""),
-            ("node-monitor-period", Duration, "5s"),
             ("attach-detach-reconcile-sync-period", Duration, "1m0s"),
             ("disable-attach-detach-reconcile-sync", Bool, "false"),
-            ("disable-force-detach-on-timeout", Bool, "false"),
-            ("cluster-signing-cert-file", Text, ""),
-            ("cluster-signing-duration", Duration, "8760h0m0s"),
-            ("cluster-signing-key-file", Text, ""),
-            ("cluster-signing-kube-apiserver-client-cert-file", Text, ""),
-            ("cluster-signing-kube-apiserver-client-key-file", Text, ""),
-            ("cluster-signing-kubelet-client-cert-file", Text, ""),
-            ("cluster-signing-kubelet-client-key-file", Text, ""),
-            ("cluster-signing-kubelet-serving-cert-file", Text, ""),
-            ("cluster-signing-kubelet-serving-key-file", Text, ""),
-            ("cluster-signing-legacy-unknown-cert-file", Text, ""),
-            ("cluster-signing-legacy-unknown-key-file", Text, ""),
-            ("concurrent-endpoint-syncs", Integer, "5"),
-            ("endpoint-updates-batch-period", Duration, ""),
-            ("concurrent-service-endpoint-syncs", Integer, "5"),
-            ("endpointslice-updates-batch-period", Duration, ""),
-            ("max-endpoints-per-slice", Integer, "100"),
-            ("mirroring-concurrent-service-endpoint-syncs", Integer, "5"),
-            ("mirroring-endpointslice-updates-batch-period", Duration, ""),
-            ("mirroring-max-endpoints-per-subset", Integer, "1000"),
-            ("concurrent-ephemeralvolume-syncs", Integer, "5"),
-            ("node-cidr-mask-size", Integer, ""),
-            ("node-cidr-mask-size-ipv4", Integer, ""),
-            ("node-cidr-mask-size-ipv6", Integer, ""),
-            ("service-cluster-ip-range", Text, ""),
-            ("large-cluster-size-threshold", Integer, "50"),
-            ("node-eviction-rate", Number, "0.1"),
-            ("node-monitor-grace-period", Duration, "50s"),
-            ("node-startup-grace-period", Duration, "1m0s"),
-            ("secondary-node-eviction-rate", Number, "0.01"),
-            ("unhealthy-zone-threshold", Number, "0.55"),
-            ("enable-dynamic-provisioning", Bool, "true"),
+        ],
+    ),
+    (
+        "kcm has no FlexVolume, recycler or hostPath provisioner",
+        &[
             ("enable-hostpath-provisioner", Bool, "false"),
             ("flex-volume-plugin-dir", Text, "/usr/libexec/kubernetes/kubelet-plugins/volume/exec/"),
             ("pv-recycler-increment-timeout-nfs", Integer, "30"),
@@ -118,8 +86,6 @@ const NO_EFFECT: &[(&str, &[Flag])] = &[
             ("pv-recycler-pod-template-filepath-hostpath", Text, ""),
             ("pv-recycler-pod-template-filepath-nfs", Text, ""),
             ("pv-recycler-timeout-increment-hostpath", Integer, "30"),
-            ("pvclaimbinder-sync-period", Duration, "15s"),
-            ("concurrent-validating-admission-policy-status-syncs", Integer, "5"),
         ],
     ),
 ];
@@ -164,7 +130,7 @@ pub(super) fn flags() -> impl Iterator<Item = Arg> {
 fn define((name, kind, default): Flag) -> Arg {
     let value_name = match kind {
         Bool => BOOL,
-        Integer | Number => "N",
+        Integer => "N",
         Duration => "DURATION",
         Text => "TEXT",
     };
@@ -177,7 +143,6 @@ impl Kind {
         match self {
             Bool => return boolean(text).map(|value| value.to_string()),
             Integer => text.parse::<i32>().map(drop).map_err(|_| "not a whole number")?,
-            Number => finite(text).map(drop)?,
             Duration => duration(text).map(drop)?,
             Text => {}
         }

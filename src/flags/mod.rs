@@ -6,7 +6,11 @@ mod election;
 mod feature_gates;
 mod go_values;
 mod inert;
+mod network;
+mod nodes;
 mod serving;
+mod signing;
+mod storage;
 mod tuning;
 mod workloads;
 
@@ -107,6 +111,18 @@ pub struct Flags {
 
     #[command(flatten, next_help_heading = "Single controllers")]
     pub tuning: TuningFlags,
+
+    #[command(flatten, next_help_heading = "Nodes")]
+    pub nodes: nodes::NodeFlags,
+
+    #[command(flatten, next_help_heading = "Endpoints")]
+    pub network: network::NetworkFlags,
+
+    #[command(flatten, next_help_heading = "Volumes")]
+    pub storage: storage::StorageFlags,
+
+    #[command(flatten, next_help_heading = "Certificates")]
+    pub signing: signing::SigningFlags,
 
     #[command(flatten, next_help_heading = "Add-ons")]
     pub addons: addons::AddonFlags,
@@ -311,6 +327,27 @@ mod tests {
             "default-vpa-supported-values=x",
         ] {
             assert!(parse(&format!("--{flag}")).is_err(), "{flag}");
+        }
+    }
+
+    #[test]
+    fn node_ranges_need_sizes_that_fit_their_families() {
+        for (line, expected) in [
+            ("--cluster-cidr=10.0.0.0/8", Ok(1)),
+            ("--cluster-cidr=fd00::/48,10.0.0.0/8 --node-cidr-mask-size-ipv6=56", Ok(2)),
+            ("", Err("needs --cluster-cidr")),
+            ("--cluster-cidr=10.0.0.0", Err("--cluster-cidr: ")),
+            ("--cluster-cidr=10.0.0.0/25", Err("cannot be cut")),
+            ("--cluster-cidr=10.0.0.0/8,11.0.0.0/8", Err("one range of each")),
+            ("--cluster-cidr=fd00::/48,10.0.0.0/8 --node-cidr-mask-size=24", Err("for one family")),
+            ("--cluster-cidr=fd00::/48 --node-cidr-mask-size-ipv4=24", Err("ipv4 is for a family")),
+            ("--cluster-cidr=10.0.0.0/8 --cidr-allocator-type=CloudAllocator", Err("RangeAllocator")),
+        ] {
+            match (parse(line).unwrap().nodes.pools(), expected) {
+                (Ok(pools), Ok(count)) => assert_eq!(pools.len(), count),
+                (Err(error), Err(part)) => assert!(error.to_string().contains(part), "{error}"),
+                _ => panic!("{line}"),
+            }
         }
     }
 

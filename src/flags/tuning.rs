@@ -43,6 +43,10 @@ pub struct TuningFlags {
     #[arg(long, value_name = "DURATION", default_value = "5m0s", value_parser = duration)]
     pub resource_quota_sync_period: Duration,
 
+    /// ValidatingAdmissionPolicies that may be checked at once
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
+    pub concurrent_validating_admission_policy_status_syncs: u16,
+
     /// Finished pods to keep; 0 or less to keep all
     #[arg(long, value_name = "N", default_value_t = 12500)]
     pub terminated_pod_gc_threshold: i32,

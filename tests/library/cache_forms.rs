@@ -4,7 +4,7 @@ use kcm_client::{Encoded, Request, Stop};
 use kcm_e2e::objects::{self, CONFIG_MAPS, NODES, PODS, RCS, report_status};
 use kcm_e2e::{Api, ControlPlane, wait_eq};
 use kcm_informer::{Cached, Factory, Meta, ObjectKey};
-use kcm_model::{Footprint, Node, Phase, Pod, ReplicationController, Taint};
+use kcm_model::{AttachedVolume, Footprint, Node, Phase, Pod, ReplicationController, Taint};
 use serde_json::{Value, json};
 
 fn fetch<T: Cached>(api: &Api, path: kcm_client::Path) -> T {
@@ -47,6 +47,7 @@ fn the_pod_view_agrees_with_the_json() {
         json!({
             "phase": "Running",
             "startTime": "2025-01-01T00:00:01Z",
+            "podIPs": [{"ip": "fd00::1"}, {"ip": "10.0.0.1"}],
             "conditions": [
                 {"type": "Initialized", "status": "True", "lastTransitionTime": "2025-01-01T00:00:00Z"},
                 {"type": "Ready", "status": "True", "lastTransitionTime": "2025-01-02T03:04:05Z"},
@@ -74,8 +75,16 @@ fn the_pod_view_agrees_with_the_json() {
         started: "2025-01-01T00:00:01Z".parse().ok(),
         container_requests: actual.container_requests.clone(),
         details: None,
+        traits: actual.traits.clone(),
+        ipv4: "10.0.0.1".parse().ok(),
+        ipv6: "fd00::1".parse().ok(),
+        may_run_a_container: true,
     };
     assert_eq!(actual, expected);
+    let tolerations = actual.traits.tolerations().into_iter().map(|(own, seconds)| {
+        json!({"key": own.key, "operator": own.operator, "effect": own.effect, "tolerationSeconds": seconds})
+    });
+    assert_eq!(Value::from_iter(tolerations), json["spec"]["tolerations"]);
     assert_eq!(
         actual.container_requests.by_container("cpu"),
         ["x", "y", "sidecar"].map(|name| (name.into(), None))
@@ -96,26 +105,51 @@ fn the_pod_view_agrees_with_the_json() {
 #[test]
 fn the_node_view_agrees_with_the_json() {
     let plane = ControlPlane::shared();
-    let conditions = json!([{"type": "DiskPressure", "status": "False"}, {"type": "Ready", "status": "True", "lastTransitionTime": "2024-05-06T07:08:09Z"}]);
-    let ready_since = Some("2024-05-06T07:08:09Z".parse().unwrap());
-    let spec = json!({"unschedulable": true, "taints": [{"key": "example.com/odd", "value": "v", "effect": "NoSchedule"}]});
+    let (changed, reported) = ("2024-05-06T07:08:09Z", "2024-05-06T08:00:00Z");
+    let annotations =
+        json!({Node::TTL: "15", "volumes.kubernetes.io/controller-managed-attach-detach": "true"});
+    let taint = json!({"key": "example.com/odd", "value": "v", "effect": "NoSchedule", "timeAdded": changed});
     let json = plane.admin().create(
         &NODES,
         "",
-        &json!({"metadata": {"name": "view"}, "spec": spec, "status": {"conditions": conditions, "allocatable": {"cpu": "1500m", "memory": "1Gi", "pods": "9"}}}),
+        &json!({
+            "metadata": {"name": "view", "annotations": annotations},
+            "spec": {"unschedulable": true, "taints": [taint], "podCIDRs": ["10.0.0.0/24"]},
+            "status": {
+                "conditions": [
+                    {"type": "DiskPressure", "status": "False"},
+                    {"type": "Ready", "status": "True", "lastTransitionTime": changed, "lastHeartbeatTime": reported},
+                ],
+                "allocatable": {"cpu": "1500m", "memory": "1Gi", "pods": "9"},
+                "volumesInUse": ["mounted"],
+                "volumesAttached": [{"name": "attached", "devicePath": "/dev/a"}],
+            },
+        }),
     );
-    let allocatable = [("cpu", "1500m"), ("memory", "1Gi")]
-        .map(|(name, text)| (name, text.parse().unwrap()))
-        .into_iter()
-        .collect();
-    let taints = [["example.com/odd", "v"], ["node.kubernetes.io/not-ready", ""]];
-    let taints = taints
-        .map(|[key, value]| Taint { key: key.into(), value: value.into(), effect: "NoSchedule".into() })
-        .into();
-    assert_eq!(
-        fetch::<Node>(&plane.admin(), NODES.object("", "view")),
-        Node { meta: meta_of(&json), ready: true, ready_since, taints, unschedulable: true, allocatable }
-    );
+    let allocatable = [("cpu", "1500m"), ("memory", "1Gi")].map(|(name, text)| (name, text.parse().unwrap()));
+    let taints = [("example.com/odd", "v", changed.parse().ok()), ("node.kubernetes.io/not-ready", "", None)]
+        .map(|(key, value, added)| Taint {
+            key: key.into(),
+            value: value.into(),
+            effect: "NoSchedule".into(),
+            added,
+        });
+    let expected = Node {
+        meta: meta_of(&json),
+        ready: true,
+        ready_since: changed.parse().ok(),
+        taints: taints.into(),
+        unschedulable: true,
+        allocatable: allocatable.into_iter().collect(),
+        conditions: [("DiskPressure".into(), "False".into()), ("Ready".into(), "True".into())].into(),
+        heartbeat: reported.parse().ok(),
+        pod_ranges: ["10.0.0.0/24".into()].into(),
+        ttl: Some("15".into()),
+        is_attached_for: true,
+        volumes_in_use: ["mounted".into()].into(),
+        volumes_attached: [AttachedVolume { name: "attached".into(), device_path: "/dev/a".into() }].into(),
+    };
+    assert_eq!(fetch::<Node>(&plane.admin(), NODES.object("", "view")), expected);
 }
 
 #[test]

@@ -7,4 +7,5 @@ pub mod garbage;
 mod listing;
 pub mod namespace;
 pub mod pod_garbage;
+pub mod policy_status;
 pub mod quota;

@@ -2,7 +2,9 @@
 
 pub mod claiming;
 pub mod hashes;
+pub mod metadata;
 pub mod notices;
+pub mod outcomes;
 pub mod pods;
 pub mod references;
 pub mod replicas;

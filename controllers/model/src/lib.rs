@@ -8,9 +8,12 @@ pub mod cron_job;
 pub mod daemon_set;
 pub mod deployment;
 mod digest;
+mod disk;
 pub mod disruption_budget;
 mod duration;
+pub mod endpoints;
 pub mod job;
+mod lease;
 mod namespace;
 mod node;
 mod payload;
@@ -29,6 +32,7 @@ mod selector;
 mod service;
 mod service_account;
 pub mod stateful_set;
+pub mod storage;
 mod template;
 mod volume_claim;
 
@@ -40,25 +44,33 @@ pub use cron_job::CronJob;
 pub use daemon_set::DaemonSet;
 pub use deployment::Deployment;
 pub use digest::Digest;
+pub use disk::{Disk, Plugin};
 pub use disruption_budget::PodDisruptionBudget;
 pub use duration::go_duration;
 pub use job::Job;
+pub use lease::Lease;
 pub use namespace::{Namespace, NamespaceView};
-pub use node::{Node, Taint};
+pub use node::{AttachedVolume, Node, Taint};
 pub use payload::{ConfigMap, ConfigMapView, Secret, SecretView, TokenAccount};
 pub use placement::{Placement, Toleration};
-pub use pod::{ContainerRequests, Details, Exit, Footprint, JobRun, Phase, Pod, Unready};
+pub use pod::{
+    ContainerRequests, Details, DeviceClaim, Exit, Footprint, JobRun, Phase, Pod, PodVolume, Ties, Traits,
+    Unready,
+};
 pub use portion::{InvalidPortion, Portion};
 pub use quantity::{InvalidQuantity, Quantity};
 pub use readiness::time_to_available;
 pub use replica_owner::{ReplicaOwner, ReplicaStatus};
 pub use replica_set::{ReplicaSet, ReplicaSetView};
 pub use replication_controller::{ReplicationController, ReplicationControllerView};
-pub use resource_claim::{ResourceClaim, ResourceClaimView};
+pub use resource_claim::{
+    Consumer, ResourceClaim, ResourceClaimStatus, ResourceClaimTemplate, ResourceClaimTemplateView,
+    ResourceClaimView,
+};
 pub use resource_list::ResourceList;
 pub use resource_quota::{Amounts, ResourceQuota, ResourceQuotaView};
 pub use selector::{InvalidSelector, Requirement, Selecting, Selector};
-pub use service::{Service, ServiceView};
+pub use service::{Service, ServicePort, ServiceView};
 pub use service_account::{ServiceAccount, ServiceAccountView};
 pub use stateful_set::StatefulSet;
 pub use template::{Annotated, TEMPLATE_HASH_LABEL, TemplateSummary};

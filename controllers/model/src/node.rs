@@ -10,6 +10,7 @@ use kcm_client::{Accept, DecodeError, Encoded, Resource};
 use kcm_informer::wire::{ObjectMeta, Time, text};
 use kcm_informer::{Cached, Meta, Typed};
 use prost::Message;
+use serde::Serialize;
 
 use crate::ResourceList;
 use crate::pod::Amount;
@@ -30,10 +31,36 @@ pub struct Node {
     pub unschedulable: bool,
     /// The `cpu` and `memory` of `status.allocatable`.
     pub allocatable: ResourceList,
+    /// The type and status of each condition.
+    pub conditions: Box<[(CompactString, CompactString)]>,
+    /// When the kubelet last reported the Ready condition.
+    pub heartbeat: Option<Timestamp>,
+    /// `spec.podCIDRs`
+    pub pod_ranges: Box<[CompactString]>,
+    /// The annotation [`Node::TTL`].
+    pub ttl: Option<CompactString>,
+    /// Whether its kubelet leaves attaching volumes to a controller.
+    pub is_attached_for: bool,
+    /// `status.volumesInUse`
+    pub volumes_in_use: Box<[CompactString]>,
+    /// `status.volumesAttached`
+    pub volumes_attached: Box<[AttachedVolume]>,
+}
+
+/// A volume that a kubelet may mount.
+#[derive(Clone, PartialEq, Eq, Message, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AttachedVolume {
+    /// Its name, which is unique among all plugins.
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// Empty for CSI.
+    #[prost(string, tag = "2")]
+    pub device_path: String,
 }
 
 /// Keeps pods that do not tolerate it off a node.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Taint {
     /// For example `node.kubernetes.io/not-ready`.
     pub key: CompactString,
@@ -41,6 +68,9 @@ pub struct Taint {
     pub value: CompactString,
     /// `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
     pub effect: CompactString,
+    /// `timeAdded`
+    #[serde(rename = "timeAdded")]
+    pub added: Option<Timestamp>,
 }
 
 #[derive(Message)]
@@ -59,6 +89,8 @@ struct Spec {
     unschedulable: bool,
     #[prost(message, repeated, tag = "5")]
     taints: Vec<WireTaint>,
+    #[prost(bytes = "bytes", repeated, tag = "7")]
+    pod_ranges: Vec<Bytes>,
 }
 
 #[derive(Message)]
@@ -69,6 +101,8 @@ struct WireTaint {
     value: Bytes,
     #[prost(bytes = "bytes", tag = "3")]
     effect: Bytes,
+    #[prost(message, required, tag = "4")]
+    added: Time,
 }
 
 #[derive(Message)]
@@ -77,6 +111,10 @@ struct Status {
     allocatable: Vec<Amount>,
     #[prost(message, repeated, tag = "4")]
     conditions: Vec<Condition>,
+    #[prost(bytes = "bytes", repeated, tag = "9")]
+    volumes_in_use: Vec<Bytes>,
+    #[prost(message, repeated, tag = "10")]
+    volumes_attached: Vec<AttachedVolume>,
 }
 
 #[derive(Message)]
@@ -85,11 +123,26 @@ struct Condition {
     r#type: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
     status: Bytes,
+    #[prost(message, required, tag = "3")]
+    last_heartbeat_time: Time,
     #[prost(message, required, tag = "4")]
     last_transition_time: Time,
 }
 
 impl Node {
+    /// The annotation that tells a kubelet how long it may cache Secrets and ConfigMaps.
+    pub const TTL: &str = "node.alpha.kubernetes.io/ttl";
+
+    /// The status of a condition.
+    pub fn condition(&self, r#type: &str) -> Option<&str> {
+        self.conditions.iter().find(|(own, _)| own == r#type).map(|(_, status)| status.as_str())
+    }
+
+    /// Whether an operator has declared that nothing runs on it any more.
+    pub fn is_out_of_service(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == "node.kubernetes.io/out-of-service")
+    }
+
     /// How long until a ready node has been so for `min_ready_seconds`; zero if it has.
     pub fn available_in(&self, min_ready_seconds: u32, now: Timestamp) -> Option<Duration> {
         self.ready.then(|| time_to_available(self.ready_since, min_ready_seconds, now))
@@ -101,16 +154,26 @@ impl Cached for Node {
 
     fn decode(object: &Encoded) -> Result<Self, DecodeError> {
         let Wire { metadata, spec, status } = object.protobuf()?;
-        let taint = |WireTaint { key, value, effect }| Taint {
+        let taint = |WireTaint { key, value, effect, added }| Taint {
             key: text(&key),
             value: text(&value),
             effect: text(&effect),
+            added: added.timestamp(),
         };
         let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
         let amounts = status.allocatable.iter().filter_map(|amount| amount.parse().ok());
         let room = amounts.map(|(name, amount)| (CompactString::from_utf8_lossy(name), amount));
         Ok(Self {
+            ttl: metadata.annotation(Self::TTL),
+            is_attached_for: metadata
+                .annotation("volumes.kubernetes.io/controller-managed-attach-detach")
+                .is_some(),
             meta: metadata.into(),
+            conditions: status.conditions.iter().map(|own| (text(&own.r#type), text(&own.status))).collect(),
+            heartbeat: ready.and_then(|ready| ready.last_heartbeat_time.timestamp()),
+            pod_ranges: spec.pod_ranges.iter().map(|range| text(range)).collect(),
+            volumes_in_use: status.volumes_in_use.iter().map(|name| text(name)).collect(),
+            volumes_attached: status.volumes_attached.into(),
             ready: ready.is_some_and(|ready| ready.status == "True"),
             ready_since: ready.and_then(|ready| ready.last_transition_time.timestamp()),
             taints: spec.taints.into_iter().map(taint).collect(),

@@ -87,7 +87,8 @@ impl Placement {
 }
 
 impl Toleration {
-    fn covers(&self, taint: &Taint) -> bool {
+    /// Whether it tolerates this taint.
+    pub fn covers(&self, taint: &Taint) -> bool {
         let numbers = || taint.value.parse::<i64>().ok().zip(self.value.parse::<i64>().ok());
         (self.effect.is_empty() || self.effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key)
@@ -109,7 +110,7 @@ mod tests {
     use super::*;
 
     fn node() -> Node {
-        let taint = Taint { key: "gpu".into(), value: "a".into(), effect: "NoSchedule".into() };
+        let taint = Taint { key: "gpu".into(), value: "a".into(), effect: "NoSchedule".into(), added: None };
         let mut node = Node { taints: [taint].into(), ..Node::default() };
         (node.meta.key, node.meta.labels) =
             (ObjectKey::new("", "n1"), Labels::from_iter([("zone", "a"), ("cores", "8")]));

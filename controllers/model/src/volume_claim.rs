@@ -3,10 +3,13 @@
 use compact_str::CompactString;
 use k8s_openapi::api::core::v1;
 use kcm_client::Resource;
-use kcm_informer::{Document, View};
+use kcm_informer::{Document, Labels, View};
 use serde::Deserialize;
 
-use crate::Quantity;
+use crate::{Annotated, Quantity};
+
+/// Outranks the field, on claims and on volumes.
+pub(crate) const CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
 /// A cached PersistentVolumeClaim.
 pub type PersistentVolumeClaim = Document<PersistentVolumeClaimView>;
@@ -16,7 +19,7 @@ impl View for PersistentVolumeClaimView {
 }
 
 /// The parsed part of a [`PersistentVolumeClaim`].
-#[derive(PartialEq, Deserialize)]
+#[derive(Deserialize)]
 #[serde(from = "Wire")]
 pub struct PersistentVolumeClaimView {
     /// Its storage class, or empty.
@@ -27,32 +30,31 @@ pub struct PersistentVolumeClaimView {
     pub allocated: Quantity,
     /// The VolumeAttributesClasses that it asks for, has, or is moving to.
     pub attribute_classes: Vec<CompactString>,
+    /// Whether it names a storage class, if only the empty one.
+    pub has_class: bool,
+    /// `spec.volumeName`
+    pub volume_name: CompactString,
+    /// `status.phase`
+    pub phase: CompactString,
+    /// `status.capacity.storage`
+    pub capacity: Quantity,
+    /// `metadata.annotations`
+    pub annotations: Labels,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
-    metadata: Metadata,
+    metadata: Annotated,
     spec: Spec,
     status: Status,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Metadata {
-    annotations: Annotations,
-}
-
-#[derive(Default, Deserialize)]
-struct Annotations {
-    #[serde(rename = "volume.beta.kubernetes.io/storage-class")]
-    class: Option<CompactString>,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
-    storage_class_name: CompactString,
+    storage_class_name: Option<CompactString>,
+    volume_name: CompactString,
     volume_attributes_class_name: CompactString,
     resources: Resources,
 }
@@ -65,13 +67,15 @@ struct Resources {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Storage {
-    storage: Quantity,
+pub(crate) struct Storage {
+    pub storage: Quantity,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    phase: CompactString,
+    capacity: Storage,
     allocated_resources: Storage,
     current_volume_attributes_class_name: CompactString,
     modify_volume_status: Modification,
@@ -90,8 +94,14 @@ impl From<Wire> for PersistentVolumeClaimView {
             status.current_volume_attributes_class_name,
             status.modify_volume_status.target_volume_attributes_class_name,
         ];
+        let class = metadata.annotations.get(CLASS).map(CompactString::from).or(spec.storage_class_name);
         Self {
-            class: metadata.annotations.class.unwrap_or(spec.storage_class_name),
+            has_class: class.is_some(),
+            class: class.unwrap_or_default(),
+            volume_name: spec.volume_name,
+            phase: status.phase,
+            capacity: status.capacity.storage,
+            annotations: metadata.annotations,
             requested: spec.resources.requests.storage,
             allocated: status.allocated_resources.storage,
             attribute_classes: attribute_classes.into_iter().filter(|name| !name.is_empty()).collect(),

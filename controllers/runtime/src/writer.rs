@@ -101,6 +101,12 @@ impl Writer<'_> {
         replies.into_iter().map(|reply| self.confirm(resource, reply, None)).collect()
     }
 
+    /// Puts a question such as a SubjectAccessReview. A plan cannot, and gets `None`.
+    pub fn review(&self, resource: &Resource, question: &Value) -> Result<Option<Value>, Error> {
+        let ask = || Ok(self.client.call(Request::create(resource.collection(""), question))?.json()?);
+        (!self.is_planning()).then(ask).transpose()
+    }
+
     /// Asks the server what it would say to creating an object, and stores nothing. A plan does not ask.
     pub fn rehearse_create(
         &self,
@@ -126,6 +132,16 @@ impl Writer<'_> {
     /// Changes part of an object.
     pub fn patch(&mut self, resource: &Resource, key: &ObjectKey, patch: &Patch) -> Result<Meta, Error> {
         self.patch_all(resource, None, &[(key, patch.clone())]).pop().unwrap_or(Err(Error::Stopped))
+    }
+
+    /// Changes part of an object through its `status` subresource.
+    pub fn patch_status(
+        &mut self,
+        resource: &Resource,
+        key: &ObjectKey,
+        patch: Patch,
+    ) -> Result<Meta, Error> {
+        self.patch_all(resource, Some("status"), &[(key, patch)]).pop().unwrap_or(Err(Error::Stopped))
     }
 
     /// Patches several objects, or one subresource of each, at once.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use kcm_client::{Request, Resource};
+use kcm_client::{Patch, Request, Resource};
 use kcm_e2e::objects::{self, CONFIG_MAPS, DEFINITIONS, NAMESPACES, NODES, name};
 use kcm_e2e::proxy::{Action, Protocol, Proxy, Seen};
 use kcm_e2e::{
@@ -169,6 +169,19 @@ impl Estate {
         Program::plan(&self.plane.kubeconfig(User::Planner), &flags)
     }
 
+    #[track_caller]
+    pub fn set_status(&self, resource: &Resource, namespace: &str, name: &str, status: Value) {
+        self.api.send(Request::patch(
+            resource.object(namespace, name).join("status"),
+            &Patch::Merge(json!({"status": status})),
+        ));
+    }
+
+    /// Where the Events of objects without a namespace are.
+    pub fn default_plot(self: &Arc<Self>) -> Plot {
+        Plot { estate: self.clone(), name: "default".to_owned() }
+    }
+
     pub fn plot(self: &Arc<Self>) -> Plot {
         Plot { estate: self.clone(), name: self.plane.namespace("plot") }
     }
@@ -214,6 +227,12 @@ impl Plot {
     #[track_caller]
     pub fn create(&self, resource: &Resource, object: &Value) -> Value {
         self.estate.api.create(resource, &self.name, object)
+    }
+
+    /// Sets fields of the status of an object in this namespace.
+    #[track_caller]
+    pub fn set_status(&self, resource: &Resource, name: &str, status: Value) {
+        self.estate.set_status(resource, &self.name, name, status);
     }
 
     /// Creates an object with these owners, and returns a blocking reference to it.

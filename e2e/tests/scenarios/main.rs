@@ -5,9 +5,11 @@
 #![allow(clippy::unwrap_used, reason = "the helpers of tests are tests too")]
 
 mod addon;
+mod depot;
 mod estate;
 mod https;
 mod kcm;
 mod parity;
+mod pasture;
 mod scene;
 mod works;

@@ -46,6 +46,26 @@ impl Cached for Meta {
     }
 }
 
+/// Any object as it was just read. It is not meant for a cache, and not `Debug`, since it may be a Secret.
+pub struct Whole {
+    /// Its metadata.
+    pub meta: Meta,
+    /// All of it.
+    pub json: serde_json::Value,
+}
+
+impl Cached for Whole {
+    const ACCEPT: Accept = Accept::Json;
+
+    fn decode(object: &Encoded) -> Result<Self, DecodeError> {
+        Ok(Self { meta: Meta::decode(object)?, json: object.json()? })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
 /// The form of the kinds that are only followed for their owners and their number.
 pub(crate) struct Unlabelled(Meta);
 

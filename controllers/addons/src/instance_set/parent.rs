@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use kcm_client::events::Severity::{Normal, Warning};
-use kcm_client::{Error, Patch, Resource};
+use kcm_client::{Error, Resource};
 use kcm_common::claiming::controller_reference;
+use kcm_common::metadata::{finalizers, if_unchanged};
 use kcm_common::notices::Notices;
+use kcm_common::outcomes::all;
 use kcm_informer::{Cached, Document, Meta, ObjectKey, View};
 use kcm_runtime::{DeleteOptions, Deleted, Next, Result, Writer};
 use serde::Serialize;
@@ -56,11 +58,7 @@ impl Parent<'_> {
             _ if !self.settings.manages(self.namespace()) => return Ok(Next::Idle),
             true => work(notices, writer),
             false if self.meta.is_terminating() => return Ok(Next::Idle),
-            false => {
-                let finalizers =
-                    self.meta.finalizers.iter().map(|name| name.as_str()).chain([self.kind.finalizer()]);
-                self.edit(json!({"finalizers": Vec::from_iter(finalizers)}), writer)
-            }
+            false => self.edit(finalizers(self.meta, self.kind.finalizer(), true), writer),
         };
         let Err(error) = outcome else { return outcome };
         if error.is::<Stale>() {
@@ -150,7 +148,7 @@ impl Parent<'_> {
 
     /// Lets the deletion of the parent finish.
     pub fn release(&self, writer: &mut Writer<'_>) -> Result<Next> {
-        self.edit(without_finalizer(self.meta, self.kind), writer)
+        self.edit(finalizers(self.meta, self.kind.finalizer(), false), writer)
     }
 
     pub fn create(&self, resource: &Resource, manifests: &[Value], writer: &mut Writer<'_>) -> Result<()> {
@@ -230,21 +228,6 @@ impl Parent<'_> {
         writer.event(Normal, &format!("Successful{verb}"), &format!("{deed}: done"));
         Ok(())
     }
-}
-
-/// Runs every step, and returns the first failure.
-pub fn all(steps: impl IntoIterator<Item = Result<()>>) -> Result<()> {
-    Vec::from_iter(steps).into_iter().collect()
-}
-
-pub fn if_unchanged(object: &Meta, mut changes: Value) -> Patch {
-    changes["metadata"]["resourceVersion"] = object.version.as_str().into();
-    Patch::Merge(changes)
-}
-
-/// The change of metadata that takes away the finalizer of `kind`.
-pub fn without_finalizer(object: &Meta, kind: Kind) -> Value {
-    json!({"finalizers": Vec::from_iter(object.finalizers.iter().filter(|name| *name != kind.finalizer()))})
 }
 
 /// Replaces the whole status, if it differs.

@@ -13,6 +13,7 @@ use k8s_openapi::api::core::v1;
 use kcm_client::events::Severity::Warning;
 use kcm_client::{Patch, Resource};
 use kcm_common::hashes::shortened;
+use kcm_common::metadata::if_unchanged;
 use kcm_informer::{Cached, Document, Freshness, Index, Indexed, Informer, Meta, ObjectKey, Scope, View};
 use kcm_model::Annotated;
 use kcm_runtime::{AnyController, Next, Result, Task, TaskBuilder, Writer};
@@ -24,7 +25,7 @@ use super::model::pod::{AGENT, PODS, Pod};
 use super::model::spec::{Role, role_named};
 use super::model::views::{Instance, InstanceSet, spec_of};
 use super::model::{keys, read};
-use super::parent::{SOON, Stale, if_unchanged};
+use super::parent::{SOON, Stale};
 use super::{Parts, Settings};
 
 const HANDLED: &str = "kubeblocks.io/event-handled";

@@ -16,6 +16,7 @@ pub use deployment::controller;
 use kcm_client::events::Severity::Warning;
 use kcm_client::{Error, Patch, Resource};
 use kcm_common::claiming::{Children, Claims};
+use kcm_common::metadata::if_unchanged;
 use kcm_common::notices::Notices;
 use kcm_informer::{Cached, Document, Meta, Typed, View};
 use kcm_model::Selecting;
@@ -97,9 +98,8 @@ fn with_members<V: View + Selecting, C: Typed>(
 }
 
 /// Sends a merge patch, which is a conflict if the cache is behind. It must hold no template: that would lose its nulls.
-fn change(resource: &Resource, object: &Meta, mut changes: Value, writer: &mut Writer<'_>) -> Result<()> {
-    changes["metadata"]["resourceVersion"] = object.version.as_str().into();
-    Ok(writer.patch(resource, &object.key, &Patch::Merge(changes)).map(drop)?)
+fn change(resource: &Resource, object: &Meta, changes: Value, writer: &mut Writer<'_>) -> Result<()> {
+    Ok(writer.patch(resource, &object.key, &if_unchanged(object, changes)).map(drop)?)
 }
 
 fn report<S>(owner: &Document<OwnerView<S>>, status: Status, writer: &mut Writer<'_>) -> Result<()>

@@ -23,7 +23,6 @@ const PERIOD: Duration = Duration::from_secs(20);
 const QUARANTINE: Duration = Duration::from_secs(40);
 /// So that a backlog of finished pods does not keep the pods of a lost node waiting.
 const MOST_SURPLUS_IN_A_PASS: usize = 1000;
-const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 struct Sweeper {
     pods: Informer<Pod>,
@@ -92,8 +91,7 @@ impl Sweeper {
         }
         let key = ObjectKey::new("", name);
         let fresh = || writer.find::<Node>(&Node::RESOURCE, &key);
-        let is_out_of_service =
-            |node: &Node| !node.ready && node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE);
+        let is_out_of_service = |node: &Node| !node.ready && node.is_out_of_service();
         if let Some(node) = self.nodes.get(&key) {
             missing.remove(name);
             let is_due = is_out_of_service(&node) && pods.iter().any(|pod| pod.meta.is_terminating());

@@ -47,14 +47,21 @@ pub fn controller(
         (old.has_finished(), old.meta.deletion, &old.footprint)
             != (new.has_finished(), new.meta.deletion, &new.footprint)
     };
+    let service_differs = |old: &Service, new: &Service| {
+        (old.is_load_balancer, old.node_ports) != (new.is_load_balancer, new.node_ports)
+    };
+    let claim_differs = |old: &PersistentVolumeClaim, new: &PersistentVolumeClaim| {
+        (&old.class, old.requested, old.allocated, &old.attribute_classes)
+            != (&new.class, new.requested, new.allocated, &new.attribute_classes)
+    };
     let (listened, all) = (discovery.clone(), own.clone());
     let builder = Builder::with_queue_name(COMPONENT, "resourcequota_primary", client, &own)
         // Admission's own status writes are no reason to recount.
         .only_on(|change| change.previous().is_none() || change.object().hard != change.object().enforced)
         .discovers(&discovery)
         .watches(&factory.informer()?, on_update(&quotas, pod_differs))
-        .watches(&factory.informer()?, on_update(&quotas, |old: &Service, new| **old != **new))
-        .watches(&factory.informer()?, on_update(&quotas, |old: &PersistentVolumeClaim, new| **old != **new))
+        .watches(&factory.informer()?, on_update(&quotas, service_differs))
+        .watches(&factory.informer()?, on_update(&quotas, claim_differs))
         .on_start(move |queue| {
             listened.add_listener(move |added| {
                 for kind in added.iter().filter(|kind| kind.api.namespaced) {

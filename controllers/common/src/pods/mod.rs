@@ -1,6 +1,7 @@
 //! Making and deleting an owner's pods, with upstream's Events.
 
 mod create_pause;
+pub mod indexes;
 pub mod template;
 
 use std::fmt::Display;

@@ -7,12 +7,12 @@ use kcm_client::DecodeError;
 use kcm_informer::wire::{ObjectMeta, text};
 use prost::Message;
 
-use super::Pod;
 use super::wire::{ContainerStatus, Spec, Status};
+use super::{Pod, Ties};
 use crate::job::{COMPLETION_INDEX, INDEX_FAILURES, INDEX_IGNORED_FAILURES, TRACKING_FINALIZER};
 
 pub(super) static NONE: Details =
-    Details { unready: None, pinned_node: None, disrupted_since: None, job: None };
+    Details { unready: None, pinned_node: None, disrupted_since: None, job: None, ties: None };
 
 /// See [`Pod::details`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub struct Details {
     pub disrupted_since: Option<Timestamp>,
     /// Set while a Job tracks the pod, or the pod holds an index.
     pub job: Option<Box<JobRun>>,
+    /// Read these through [`Pod::ties`].
+    pub ties: Option<Box<Ties>>,
 }
 
 /// A Ready condition that is not True.
@@ -112,6 +114,7 @@ impl Details {
             disrupted_since: disruption
                 .map(|target| target.last_transition_time.timestamp().unwrap_or_default()),
             job: JobRun::of(pod, metadata, spec, status, unready).map(Box::new),
+            ties: Ties::of(&pod.meta.key.name, spec, status),
         };
         Ok((details != NONE).then(|| details.into()))
     }

@@ -3,8 +3,11 @@
 mod details;
 mod requests;
 mod resources;
+mod ties;
+mod traits;
 mod wire;
 
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use compact_str::CompactString;
@@ -15,6 +18,8 @@ use kcm_client::{Accept, DecodeError, Encoded, Resource};
 use kcm_informer::{Cached, Meta, Typed};
 pub use requests::ContainerRequests;
 pub(crate) use resources::Amount;
+pub use ties::{DeviceClaim, PodVolume, Ties};
+pub use traits::Traits;
 
 use crate::ResourceList;
 use crate::readiness::time_to_available;
@@ -64,6 +69,14 @@ pub struct Pod {
     pub started: Option<Timestamp>,
     /// What each container requests.
     pub container_requests: ContainerRequests,
+    /// Its named ports and its tolerations.
+    pub traits: Traits,
+    /// The first of `status.podIPs` in this family.
+    pub ipv4: Option<Ipv4Addr>,
+    /// Likewise.
+    pub ipv6: Option<Ipv6Addr>,
+    /// Whether some container is neither waiting nor terminated.
+    pub may_run_a_container: bool,
     /// Read these through [`Pod::details`].
     pub details: Option<Box<Details>>,
 }
@@ -109,6 +122,11 @@ impl Pod {
     /// What most pods have nothing to say about.
     pub fn details(&self) -> &Details {
         self.details.as_deref().unwrap_or(&details::NONE)
+    }
+
+    /// Its volumes, devices and host name.
+    pub fn ties(&self) -> &Ties {
+        self.details().ties.as_deref().unwrap_or(&ties::NONE)
     }
 
     /// Whether the pod has succeeded or failed, which is final.

@@ -36,9 +36,8 @@ struct Container {
 
 impl ContainerRequests {
     pub(super) fn of(spec: &Spec) -> Self {
-        let running =
-            spec.containers.iter().chain(spec.init_containers.iter().filter(|init| init.is_sidecar()));
-        let containers = running
+        let containers = spec
+            .lasting_containers()
             .map(|container| Container {
                 name: container.name.clone(),
                 requests: container.resources.requests.clone(),

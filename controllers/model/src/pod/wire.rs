@@ -1,12 +1,16 @@
 //! The protobuf fields of a Pod that the view is made from. The decoder skips all others.
 
+use std::str::FromStr;
+
 use bytes::Bytes;
 use kcm_client::DecodeError;
 use kcm_informer::wire::{ObjectMeta, Time, text};
 use prost::Message;
 
 use super::resources::{Amount, Requirements, Side};
-use super::{ContainerRequests, Details, Footprint, Phase};
+use super::ties::{Volume, WireDeviceClaim};
+use super::traits::Port;
+use super::{ContainerRequests, Details, Footprint, Phase, Traits};
 
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// How a kubelet starts `status.message` when it refuses a pod.
@@ -24,20 +28,30 @@ pub(super) struct Pod {
 
 #[derive(Message)]
 pub(super) struct Spec {
+    #[prost(message, repeated, tag = "1")]
+    pub volumes: Vec<Volume>,
     #[prost(message, repeated, tag = "2")]
     pub containers: Vec<Container>,
     #[prost(int64, optional, tag = "5")]
     active_deadline_seconds: Option<i64>,
     #[prost(bytes = "bytes", tag = "10")]
     pub node_name: Bytes,
+    #[prost(bytes = "bytes", tag = "16")]
+    pub hostname: Bytes,
+    #[prost(bytes = "bytes", tag = "17")]
+    pub subdomain: Bytes,
     #[prost(message, required, tag = "18")]
     pub affinity: Affinity,
     #[prost(message, repeated, tag = "20")]
     pub init_containers: Vec<Container>,
+    #[prost(bytes = "bytes", repeated, tag = "22")]
+    pub tolerations: Vec<Bytes>,
     #[prost(bytes = "bytes", tag = "24")]
     priority_class_name: Bytes,
     #[prost(message, repeated, tag = "32")]
     pub overhead: Vec<Amount>,
+    #[prost(message, repeated, tag = "39")]
+    pub resource_claims: Vec<WireDeviceClaim>,
     #[prost(message, required, tag = "40")]
     pub resources: Requirements,
 }
@@ -46,6 +60,8 @@ pub(super) struct Spec {
 pub(super) struct Container {
     #[prost(bytes = "bytes", tag = "1")]
     pub name: Bytes,
+    #[prost(message, repeated, tag = "6")]
+    pub ports: Vec<Port>,
     #[prost(message, required, tag = "8")]
     pub resources: Requirements,
     #[prost(bytes = "bytes", tag = "24")]
@@ -103,6 +119,18 @@ pub(super) struct Status {
     qos_class: Bytes,
     #[prost(message, repeated, tag = "10")]
     pub init_container_statuses: Vec<ContainerStatus>,
+    #[prost(message, repeated, tag = "12")]
+    addresses: Vec<Address>,
+    #[prost(message, repeated, tag = "13")]
+    ephemeral_container_statuses: Vec<ContainerStatus>,
+    #[prost(message, repeated, tag = "15")]
+    pub resource_claims: Vec<WireDeviceClaim>,
+}
+
+#[derive(Message)]
+struct Address {
+    #[prost(bytes = "bytes", tag = "1")]
+    ip: Bytes,
 }
 
 #[derive(Message)]
@@ -133,6 +161,8 @@ pub(super) struct ContainerStatus {
 
 #[derive(Message)]
 pub(super) struct ContainerState {
+    #[prost(bytes = "bytes", optional, tag = "1")]
+    waiting: Option<Bytes>,
     #[prost(message, optional, tag = "3")]
     pub terminated: Option<Terminated>,
 }
@@ -152,12 +182,29 @@ impl Container {
 }
 
 impl Spec {
+    /// Those that keep running.
+    pub fn lasting_containers(&self) -> impl Iterator<Item = &Container> {
+        self.containers.iter().chain(self.init_containers.iter().filter(|init| init.is_sidecar()))
+    }
+
     pub fn has_sidecar(&self, name: &[u8]) -> bool {
         self.init_containers.iter().any(|container| container.name == name && container.is_sidecar())
     }
 }
 
 impl Status {
+    fn address<A: FromStr>(&self) -> Option<A> {
+        self.addresses.iter().find_map(|address| str::from_utf8(&address.ip).ok()?.parse().ok())
+    }
+
+    fn may_run_a_container(&self) -> bool {
+        let all =
+            [&self.container_statuses, &self.init_container_statuses, &self.ephemeral_container_statuses];
+        all.into_iter()
+            .flatten()
+            .any(|status| status.state.waiting.is_none() && status.state.terminated.is_none())
+    }
+
     pub fn condition(&self, r#type: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.r#type == r#type)
     }
@@ -202,6 +249,10 @@ impl TryFrom<Pod> for super::Pod {
             started: status.start_time.timestamp(),
             container_requests: ContainerRequests::of(&spec),
             details: None,
+            traits: Traits::of(&spec),
+            ipv4: status.address(),
+            ipv6: status.address(),
+            may_run_a_container: status.may_run_a_container(),
             is_evicted: phase == Phase::Failed && status.reason == "Evicted",
             node_name: text(&spec.node_name),
             phase,

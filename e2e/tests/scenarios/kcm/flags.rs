@@ -65,7 +65,13 @@ fn upstreams_controllers_and_gates_are_known() {
     };
     let gates: Vec<_> = help.lines().filter_map(gate).collect();
     assert!(gates.len() > 100);
-    let line = ["--controllers", &controllers, "--feature-gates", &gates.join(","), "--kubeconfig=/absent"];
+    let controllers = format!("-{}", controllers.replace(',', ",-"));
+    let line = [
+        &format!("--controllers={controllers}"),
+        "--feature-gates",
+        &gates.join(","),
+        "--kubeconfig=/absent",
+    ];
     let complaint = printed(Program::Kcm, &line);
     assert!(complaint.starts_with(r#"kcm: kubeconfig "/absent""#), "{complaint}");
 }

@@ -4,8 +4,8 @@ mod provider;
 
 use anyhow::Context;
 use k8s_openapi::api::{core::v1 as core, rbac::v1 as rbac};
-use kcm_client::{Accept, DecodeError, Encoded, Resource};
-use kcm_informer::{Cached, Meta};
+use kcm_client::Resource;
+use kcm_informer::Whole;
 use kcm_runtime::{Result, Writer};
 pub use provider::{Checked, Provider};
 use serde_json::{Value, json};
@@ -74,24 +74,6 @@ impl<'a> Assistant<'a> {
             .iter()
             .find_map(|kind| Some((kind, entry.get(kind.field).filter(|object| object.is_object())?)))?;
         Some(Self { kind, name: object["metadata"]["name"].as_str()?, object })
-    }
-}
-
-/// Any object as it was just read. It is never cached, and not `Debug`, since it may be a Secret.
-pub struct Whole {
-    meta: Meta,
-    pub json: Value,
-}
-
-impl Cached for Whole {
-    const ACCEPT: Accept = Accept::Json;
-
-    fn decode(object: &Encoded) -> Result<Self, DecodeError> {
-        Ok(Self { meta: Meta::decode(object)?, json: object.json()? })
-    }
-
-    fn meta(&self) -> &Meta {
-        &self.meta
     }
 }
 

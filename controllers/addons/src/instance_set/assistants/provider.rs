@@ -7,17 +7,20 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use kcm_client::Patch;
-use kcm_informer::{Cached, Change, Factory, Index, Indexed, Informer, Meta, MetaCache, ObjectKey, Version};
+use kcm_common::outcomes::all;
+use kcm_informer::{
+    Cached, Change, Factory, Index, Indexed, Informer, Meta, MetaCache, ObjectKey, Version, Whole,
+};
 use kcm_model::Service;
 use kcm_runtime::{Builder, Result, Writer};
 use serde_json::{Value, json};
 
-use super::{Assistant, AssistantKind, KINDS, Whole};
+use super::{Assistant, AssistantKind, KINDS};
 use crate::instance_set::children::{Children, Kind};
 use crate::instance_set::model::name::Name;
 use crate::instance_set::model::views::Instance;
 use crate::instance_set::model::{Flaw, Texts, items, keys, read, with};
-use crate::instance_set::parent::{Parent, all};
+use crate::instance_set::parent::Parent;
 
 const SHARED: (&str, &str) = ("workloads.kubeblocks.io/assistant-object", "true");
 const BY_ORDINAL: (&str, &str) = ("apps.kubeblocks.io/multi-cluster-object-provision-policy", "ordinal");

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::bail;
 use kcm_client::Error;
+use kcm_common::outcomes::all;
 use kcm_informer::{Cached, Meta, Typed};
 use kcm_model::{Annotated, Conditions, PersistentVolumeClaim as Claim, Quantity};
 use kcm_runtime::{Result, Writer};
@@ -19,7 +20,7 @@ use crate::instance_set::model::name::Name;
 use crate::instance_set::model::pod::Pod;
 use crate::instance_set::model::spec::Fate;
 use crate::instance_set::model::{items, keys, lacks_any};
-use crate::instance_set::parent::{Parent, Stale, all};
+use crate::instance_set::parent::{Parent, Stale};
 use crate::instance_set::planner::blueprint::{Blueprint, ClaimTemplate};
 use crate::instance_set::planner::roster::Roster;
 

@@ -9,12 +9,11 @@ mod service;
 mod summary;
 
 use anyhow::Context;
-use kcm_informer::{Cached, Change, Informer, ObjectKey, Typed};
+use kcm_informer::{Cached, Change, Informer, ObjectKey, Typed, Whole};
 use kcm_model::ConfigMap;
 use kcm_runtime::{Result, Writer};
 use serde_json::Value;
 
-use super::assistants::Whole;
 use super::children::Kind;
 use super::model::spec::{Care, SetSpec, read_spec};
 use super::model::views::InstanceSet;

@@ -1,5 +1,6 @@
 //! Takes a set's retention policy to whatever would otherwise delete a claim.
 
+use kcm_common::outcomes::all;
 use kcm_informer::{Cached, Typed};
 use kcm_runtime::{Result, Writer};
 use serde_json::json;
@@ -7,7 +8,7 @@ use serde_json::json;
 use super::placement::Found;
 use crate::instance_set::model::spec::{Fate, Retention};
 use crate::instance_set::model::views::{Instance, spec_of};
-use crate::instance_set::parent::{Parent, all};
+use crate::instance_set::parent::Parent;
 use crate::instance_set::pods::Keeper;
 use crate::instance_set::pods::claims::Claims;
 

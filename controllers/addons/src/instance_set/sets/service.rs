@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use kcm_common::metadata::{finalizers, if_unchanged};
+use kcm_common::outcomes::all;
 use kcm_informer::{Cached, Meta, ObjectKey, Typed};
 use kcm_model::{Annotated, Service};
 use kcm_runtime::{Result, Writer};
@@ -13,7 +15,7 @@ use crate::instance_set::model::pod::PodSpec;
 use crate::instance_set::model::spec::SetSpec;
 use crate::instance_set::model::views::InstanceSet;
 use crate::instance_set::model::{Texts, keys, lacks_any, with};
-use crate::instance_set::parent::{Parent, all, if_unchanged, without_finalizer};
+use crate::instance_set::parent::Parent;
 use crate::instance_set::planner::blueprint::headless_name;
 
 /// Marks the annotations of a set that are meant for its Service.
@@ -127,7 +129,7 @@ impl Services {
                 parent.patch(
                     &Service::RESOURCE,
                     meta,
-                    json!({"metadata": without_finalizer(meta, Kind::Set)}),
+                    json!({"metadata": finalizers(meta, Kind::Set.finalizer(), false)}),
                     writer,
                 )?;
             } else {
@@ -146,7 +148,7 @@ impl Services {
                 writer.patch(
                     &Service::RESOURCE,
                     &meta.key,
-                    &if_unchanged(meta, json!({"metadata": without_finalizer(meta, Kind::Set)})),
+                    &if_unchanged(meta, json!({"metadata": finalizers(meta, Kind::Set.finalizer(), false)})),
                 )?;
             }
         }
@@ -170,7 +172,7 @@ fn remove(parent: &Parent<'_>, service: &Meta, writer: &mut Writer<'_>) -> Resul
         return parent.patch(
             &Service::RESOURCE,
             service,
-            json!({"metadata": without_finalizer(service, Kind::Set)}),
+            json!({"metadata": finalizers(service, Kind::Set.finalizer(), false)}),
             writer,
         );
     }

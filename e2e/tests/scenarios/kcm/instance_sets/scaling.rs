@@ -1,8 +1,8 @@
 //! Names, claims and the order in which members come and go.
 
-use kcm_client::{Patch, Request, Resource};
+use kcm_client::{Patch, Request};
 use kcm_e2e::LINGER;
-use kcm_e2e::objects::{CLAIMS, CONFIG_MAPS, SERVICES, ago};
+use kcm_e2e::objects::{CLAIMS, CONFIG_MAPS, SERVICES, STORAGE_CLASSES, ago};
 use kcm_e2e::wait_until;
 
 use super::*;
@@ -225,9 +225,8 @@ fn set_claim_status(farm: &Farm, claim: &str, status: Value) {
 #[test]
 fn case_8_claims_grow_and_never_shrink() {
     let (farm, names) = (Farm::new(PLAIN), ["vol-0", "vol-1", "vol-2"]);
-    let classes = Resource::new("storage.k8s.io/v1", "StorageClass", "storageclasses");
     let class = json!({"metadata": {"name": farm.name}, "provisioner": "example.com/none", "allowVolumeExpansion": true});
-    farm.estate.api.create(&classes, "", &class);
+    farm.estate.api.create(&STORAGE_CLASSES, "", &class);
     let sized = |size| {
         let mut spec = claims(size, json!({"apps.kubeblocks.io/pvc-name-prefix": "vol"}));
         spec["volumeClaimTemplates"][0]["spec"]["storageClassName"] = farm.name.as_str().into();

@@ -1,80 +1,17 @@
-//! The controllers that we have, and how each is built.
+//! The entries for workloads, and for the controllers that keep a cluster in order.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use kcm_addons::{hpa_replicas_syncer, instance_set, machines, vpa_butler};
-use kcm_client::{Client, Config};
+use anyhow::Context;
 use kcm_cluster::accounts::{default_account, legacy_tokens, root_ca, tokens};
 use kcm_cluster::bootstrap::{cleaner, signer};
-use kcm_cluster::{aggregation, garbage, namespace, pod_garbage, quota};
-use kcm_informer::Factory;
-use kcm_runtime::{AnyController, Clusters};
+use kcm_cluster::{aggregation, garbage, namespace, pod_garbage, policy_status, quota};
 use kcm_workloads::replication::{self, BURST_REPLICAS, ReplicationManager};
 use kcm_workloads::{
     autoscaler, cron_job, daemon_set, deployment, disruption, finished_jobs, job, replica_set, stateful_set,
 };
 
-use crate::flags::Flags;
-
-/// For controllers that have no flag for it.
-const FEW_WORKERS: u16 = 5;
-
-/// What a controller is built from.
-pub struct Parts<'a> {
-    pub flags: &'a Flags,
-    pub config: &'a Config,
-    pub factory: &'a Factory,
-    pub client: &'a Client,
-    pub clusters: &'a Clusters,
-}
-
-impl Parts<'_> {
-    fn for_instance_sets(&self) -> instance_set::Parts<'_> {
-        let settings = self.flags.instance_sets.settings();
-        instance_set::Parts { factory: self.factory, client: self.client, clusters: self.clusters, settings }
-    }
-}
-
-type Build = fn(&Parts<'_>) -> Result<Box<dyn AnyController>>;
-
-pub struct Entry {
-    /// The canonical name for `--controllers`, then any older one.
-    pub names: &'static [&'static str],
-    pub on_by_default: bool,
-    /// The name of its service account, and its name in the user agent.
-    pub component: &'static str,
-    /// Whether it acts as the manager itself, whatever the flags say.
-    pub is_privileged: bool,
-    /// Its multiples of `--kube-api-qps` and `--kube-api-burst`.
-    pub rate: (u32, u32),
-    /// Why other flags keep it from running, if they do.
-    pub obstacle: fn(&Flags) -> Option<&'static str>,
-    pub workers: fn(&Flags) -> u16,
-    build: Build,
-    /// Further queues that it runs, under the same account.
-    companions: &'static [Build],
-}
-
-impl Entry {
-    const fn new(names: &'static [&'static str], component: &'static str, build: Build) -> Self {
-        Self {
-            names,
-            on_by_default: true,
-            component,
-            is_privileged: false,
-            rate: (1, 1),
-            obstacle: |_| None,
-            workers: |_| 1,
-            build,
-            companions: &[],
-        }
-    }
-
-    pub fn build(&self, parts: &Parts<'_>) -> Result<Vec<Box<dyn AnyController>>> {
-        [self.build].iter().chain(self.companions).map(|build| build(parts)).collect()
-    }
-}
+use super::entry::{Entry, FEW_WORKERS};
 
 pub(super) const TABLE: &[Entry] = &[
     Entry {
@@ -249,37 +186,9 @@ pub(super) const TABLE: &[Entry] = &[
         )
     },
     Entry {
-        on_by_default: false,
-        companions: &[|parts| hpa_replicas_syncer::labels_controller(parts.factory, parts.client)],
-        ..Entry::new(&["hpa-replicas-syncer", "hpaReplicasSyncer"], hpa_replicas_syncer::COMPONENT, |parts| {
-            hpa_replicas_syncer::controller(parts.factory, parts.client)
-        })
-    },
-    Entry {
-        on_by_default: false,
-        workers: |_| FEW_WORKERS,
-        ..Entry::new(&["vpa-butler"], vpa_butler::COMPONENT, |parts| {
-            vpa_butler::controller(parts.factory, parts.client, parts.flags.addons.vpa_butler())
-        })
-    },
-    Entry {
-        on_by_default: false,
-        workers: |_| FEW_WORKERS,
-        companions: &[|parts| machines::sets_controller(parts.factory, parts.client)],
-        ..Entry::new(&["machinedeployment"], machines::COMPONENT, |parts| {
-            machines::controller(parts.factory, parts.client)
-        })
-    },
-    Entry {
-        on_by_default: false,
-        workers: |flags| flags.instance_sets.kubeblocks_reconcile_workers,
-        companions: &[
-            |parts| instance_set::delegating_controller(parts.for_instance_sets()),
-            |parts| instance_set::instance_controller(parts.for_instance_sets()),
-            |parts| instance_set::roles_controller(parts.for_instance_sets()),
-        ],
-        ..Entry::new(&["instanceset"], instance_set::COMPONENT, |parts| {
-            instance_set::direct_controller(parts.for_instance_sets())
+        workers: |flags| flags.tuning.concurrent_validating_admission_policy_status_syncs,
+        ..Entry::new(&["validatingadmissionpolicy-status-controller"], policy_status::COMPONENT, |parts| {
+            policy_status::controller(parts.factory, parts.client)
         })
     },
 ];

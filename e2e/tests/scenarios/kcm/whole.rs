@@ -1,0 +1,119 @@
+//! All controllers at once, under kubeadm's flags.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use kcm_client::Resource;
+use kcm_e2e::objects::{ATTACHMENTS, CLAIMS, ENDPOINTS, NODES, PODS, SERVICES, SLICES, VOLUMES, name};
+use kcm_e2e::{Heartbeats, Program, wait_eq, wait_for, wait_until};
+use serde_json::json;
+
+use crate::depot::Depot;
+use crate::estate::Estate;
+use crate::scene::EMPTY_PLAN;
+
+fn start(estate: &Estate, program: Program) {
+    let flags = estate.plane.kubeadm_flags();
+    estate.start_program(program, &Vec::from_iter(flags.iter().map(String::as_str).chain(["-v=1"])));
+}
+
+#[test]
+fn both_start_the_same_41_controllers() {
+    let estate = Estate::prepare();
+    let [theirs, ours] = [Program::Upstream, Program::Kcm].map(|program| {
+        start(&estate, program);
+        wait_for("all controllers", || {
+            let text = if program == Program::Kcm { estate.fetch("/metrics").1 } else { estate.log() };
+            let start = if program == Program::Kcm {
+                r#"running_managed_controllers{manager="kube-controller-manager",name=""#
+            } else {
+                r#""Started controller" controller=""#
+            };
+            let names: BTreeSet<_> = text
+                .lines()
+                .filter_map(|line| Some(line.split_once(start)?.1.split('"').next()?.to_owned()))
+                .collect();
+            Some(names).filter(|names| names.len() >= 41)
+        })
+    });
+    assert_eq!((ours.len(), &ours), (41, &theirs));
+    wait_eq(|| estate.fetch("/readyz"), (200, "ok".to_owned()));
+}
+
+/// The version of everything that these controllers write.
+fn versions(estate: &Estate) -> BTreeSet<String> {
+    let ranges = Resource::new("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
+    let objects = [NODES, PODS, ENDPOINTS, SLICES, CLAIMS, VOLUMES, ATTACHMENTS, ranges]
+        .into_iter()
+        .flat_map(|resource| {
+            estate.api.list(&resource, "").into_iter().map(move |object| {
+                format!("{resource} {} {}", name(&object), object["metadata"]["resourceVersion"])
+            })
+        });
+    objects.filter(|line| !line.contains("probe")).collect()
+}
+
+#[test]
+fn volumes_and_endpoints_pass_both_ways_unchanged() {
+    for managers in [
+        [Program::Upstream, Program::Kcm, Program::Upstream],
+        [Program::Kcm, Program::Upstream, Program::Kcm],
+    ] {
+        let depot = Depot(Estate::prepare().plot());
+        let (estate, nodes) = (&depot.estate, ["a", "b"]);
+        estate.api.delete(&NODES, "", "stand-in");
+        nodes.iter().for_each(|node| depot.add_host(node));
+        let _heartbeats =
+            Heartbeats::start(&estate.api, nodes.map(|node| depot.named(node)), Duration::from_secs(2));
+        start(estate, managers[0]);
+        for (node, port) in nodes.into_iter().zip([8080, 8081]) {
+            depot.add_bound(node, json!({}));
+            let container =
+                json!({"name": "a", "image": "a", "ports": [{"name": "http", "containerPort": port}]});
+            let pod = depot.add_pod(node, Some(node), json!({"containers": [container], "volumes": [{"name": "a", "persistentVolumeClaim": {"claimName": node}}]}));
+            depot.set_metadata(&PODS, node, "labels", json!({"app": "web"}));
+            depot.make_ready(&pod);
+            depot.attach(node);
+            wait_eq(|| depot.listed(node).len(), 1);
+            depot.set_mounted(node, &[node]);
+        }
+        let numbered = (1..=4).map(|port| json!({"name": format!("p{port}"), "port": port, "appProtocol": (port == 2).then_some("h2c")}));
+        let ports =
+            Vec::from_iter(numbered.chain([json!({"name": "web", "port": 80, "targetPort": "http"})]));
+        depot.create(
+            &SERVICES,
+            &json!({"metadata": {"name": "web"}, "spec": {"selector": {"app": "web"}, "ports": ports}}),
+        );
+        depot.create(&SERVICES, &json!({"metadata": {"name": "empty"}, "spec": {"selector": {"app": "none"}, "ports": [{"port": 1}]}}));
+        depot.create(&SERVICES, &json!({"metadata": {"name": "outside"}, "spec": {"ports": [{"port": 1}]}}));
+        depot.create(&ENDPOINTS, &json!({"metadata": {"name": "outside"}, "subsets": [{"addresses": [{"ip": "192.0.2.1"}], "ports": [{"port": 1}]}]}));
+
+        let flags = estate.plane.kubeadm_flags();
+        for (round, successor) in managers[1..].iter().enumerate() {
+            wait_eq(
+                || estate.plan(&Vec::from_iter(flags.iter().map(String::as_str))),
+                (Some(0), EMPTY_PLAN.to_owned()),
+            );
+            let before = versions(estate);
+            start(estate, *successor);
+            // New work that is done shows that each controller has started, and has had its first pass.
+            let probe = format!("probe{round}");
+            depot.add_bound(&probe, json!({"csi": null, "fc": {"wwids": [probe]}}));
+            depot.create(&SERVICES, &json!({"metadata": {"name": probe}, "spec": {"selector": {"app": "web"}, "ports": [{"port": 1}]}}));
+            depot.add_host(&probe);
+            depot.add_user(&probe, &probe, &probe);
+            wait_until("the probes", || {
+                let has_probe = |resource| depot.names(&resource).iter().any(|name| name.starts_with(&probe));
+                has_probe(ENDPOINTS)
+                    && has_probe(SLICES)
+                    && depot.listed(&probe).len() == 1
+                    && depot.global(&NODES, &probe)["spec"]["podCIDR"].is_string()
+            });
+            assert_eq!(
+                Vec::from_iter(before.symmetric_difference(&versions(estate))),
+                [""; 0],
+                "after {successor:?} took over"
+            );
+        }
+    }
+}
