@@ -37,7 +37,7 @@ impl<T: Cached> Informer<T> {
             ingest: Mutex::new(Ingest::new()),
             waiters: Mutex::default(),
             store: Arc::new(RwLock::new(Store::new())),
-            link: Link::new(resource, scope, T::ACCEPT, client),
+            link: Link::new::<T>(resource, scope, client),
         }))
     }
 

@@ -14,6 +14,7 @@ pub(crate) struct Link {
     pub resource: Resource,
     pub scope: Scope,
     pub accept: Accept,
+    pub gathering: std::time::Duration,
     pub client: Client,
     pub synced: watch::Sender<bool>,
     /// A fresh read has shown that the server is ahead of the store.
@@ -44,11 +45,12 @@ pub(crate) trait Sink: Deref<Target = Link> + Send + Sync {
 }
 
 impl Link {
-    pub fn new(resource: Resource, scope: Scope, accept: Accept, client: Client) -> Self {
+    pub fn new<T: crate::Cached>(resource: Resource, scope: Scope, client: Client) -> Self {
         Self {
             resource,
             scope,
-            accept,
+            accept: T::ACCEPT,
+            gathering: T::GATHERING,
             client,
             synced: watch::Sender::new(false),
             found_stale: Notify::new(),

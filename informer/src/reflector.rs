@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kcm_client::{Accept, DecodeError, Error, EventType, PAGE_SIZE, Request, WatchStream};
+use kcm_client::{Accept, DecodeError, Error, EventType, PAGE_SIZE, Request, WatchEvent, WatchStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -175,22 +175,28 @@ impl Reflector {
         let (opened, mut had_events) = (Instant::now(), false);
         let failed = |error: Error| Step::Recover { snapshot: !error.is_throttled(), error };
         loop {
-            let batch = tokio::select! {
+            // What is dropped on the way out is not in the store's version, so it comes again.
+            let (events, outcome) = tokio::select! {
                 biased;
                 () = self.shared.lost_track.notified() => return failed(DecodeError::new("an event names no object").into()),
                 order = self.shared.takeover.next_order() => return self.obey(order),
-                batch = stream.next_batch() => batch,
+                gathered = gather(&mut stream, self.shared.gathering) => gathered,
                 () = self.silence() => return Step::Watch,
             };
-            match batch {
-                Ok(Some(events)) => self.ingest(move |shared| shared.apply_events(&events)).await,
-                Ok(None) | Err(Error::Interrupted(_)) if had_events || opened.elapsed() >= SHORTEST_WATCH => {
+            if !events.is_empty() {
+                had_events = true;
+                self.ingest(move |shared| shared.apply_events(&events)).await;
+            }
+            match outcome {
+                Ok(true) => {}
+                Ok(false) | Err(Error::Interrupted(_))
+                    if had_events || opened.elapsed() >= SHORTEST_WATCH =>
+                {
                     return Step::Watch;
                 }
-                Ok(None) => return failed(Error::Interrupted("the watch closed at once".to_owned())),
+                Ok(false) => return failed(Error::Interrupted("the watch closed at once".to_owned())),
                 Err(error) => return failed(error),
             }
-            had_events = true;
         }
     }
 
@@ -242,6 +248,23 @@ impl Reflector {
             tracing::warn!(%resource, error = error.to_string(), retry_in, "cannot follow the server");
         }
     }
+}
+
+/// The next events and those that follow within `period`, and whether the watch is still open.
+async fn gather(stream: &mut WatchStream, period: Duration) -> (Vec<WatchEvent>, Result<bool, Error>) {
+    let mut events = match stream.next_batch().await {
+        Ok(Some(events)) if !period.is_zero() => events,
+        Ok(Some(events)) => return (events, Ok(true)),
+        end => return (Vec::new(), end.map(|_| false)),
+    };
+    let more = async {
+        while let Some(batch) = stream.next_batch().await? {
+            events.extend(batch);
+        }
+        Ok(false)
+    };
+    let outcome = timeout(period, more).await.unwrap_or(Ok(true));
+    (events, outcome)
 }
 
 async fn in_turn<F: Future + Unpin>(turns: Option<Arc<Semaphore>>, mut work: F) -> F::Output {

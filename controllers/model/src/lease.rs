@@ -1,5 +1,7 @@
 //! The compact view of a Lease.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use k8s_openapi::api::coordination::v1;
 use kcm_client::{Accept, DecodeError, Encoded, Resource};
@@ -38,6 +40,8 @@ struct Fraction {
 
 impl Cached for Lease {
     const ACCEPT: Accept = Accept::Protobuf;
+    /// Every node renews its Lease all the time, and they are looked at only every few seconds.
+    const GATHERING: Duration = Duration::from_millis(250);
 
     fn decode(object: &Encoded) -> Result<Self, DecodeError> {
         let Wire { metadata, spec: Spec { renew_time } } = object.protobuf()?;

@@ -16,6 +16,9 @@ pub trait Cached: Sized + Send + Sync + 'static {
     /// What to ask the server for.
     const ACCEPT: Accept;
 
+    /// How long a change may wait for others. Waking a thread for each costs more than storing it.
+    const GATHERING: std::time::Duration = std::time::Duration::ZERO;
+
     /// Reads one object.
     fn decode(object: &Encoded) -> Result<Self, DecodeError>;
 
