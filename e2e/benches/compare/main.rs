@@ -5,6 +5,7 @@ mod chart;
 mod churn;
 mod cluster;
 mod deletion;
+mod infrastructure;
 mod instance_sets;
 mod large_cluster;
 mod latency;
@@ -57,6 +58,8 @@ enum Part {
     Strangers,
     Job,
     History,
+    Whole,
+    Binding,
     Addons,
     Butler,
     Databases,
@@ -80,6 +83,8 @@ impl Part {
             Self::Strangers => workloads::among_strangers(&cluster, &mut report),
             Self::Job => workloads::large_job(&cluster, &mut report),
             Self::History => workloads::with_history(&cluster, &mut report),
+            Self::Whole => infrastructure::on_a_large_cluster(&cluster, &mut report),
+            Self::Binding => infrastructure::binding(&mut report),
             Self::Addons => addons::on_the_large_cluster(&cluster, &mut report),
             Self::Butler => addons::at_work(&cluster, &mut report),
             Self::Databases => instance_sets::beside_stateful_sets(&cluster, &mut report),
