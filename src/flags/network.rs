@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::{Args, value_parser};
+use serde_json::{Value, json};
 
 use super::duration;
 
@@ -39,4 +40,26 @@ pub struct NetworkFlags {
     /// The most addresses of a subset that are mirrored
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u16).range(1..=1000))]
     pub mirroring_max_endpoints_per_subset: u16,
+}
+
+impl NetworkFlags {
+    /// For `/configz`.
+    pub fn sections(&self) -> Value {
+        json!({
+            "EndpointController": {
+                "ConcurrentEndpointSyncs": self.concurrent_endpoint_syncs,
+                "EndpointUpdatesBatchPeriod": format!("{:?}", self.endpoint_updates_batch_period),
+            },
+            "EndpointSliceController": {
+                "ConcurrentServiceEndpointSyncs": self.concurrent_service_endpoint_syncs,
+                "MaxEndpointsPerSlice": self.max_endpoints_per_slice,
+                "EndpointUpdatesBatchPeriod": format!("{:?}", self.endpointslice_updates_batch_period),
+            },
+            "EndpointSliceMirroringController": {
+                "MirroringConcurrentServiceEndpointSyncs": self.mirroring_concurrent_service_endpoint_syncs,
+                "MirroringMaxEndpointsPerSubset": self.mirroring_max_endpoints_per_subset,
+                "MirroringEndpointUpdatesBatchPeriod": format!("{:?}", self.mirroring_endpointslice_updates_batch_period),
+            },
+        })
+    }
 }

@@ -7,6 +7,7 @@ use clap::Args;
 use ipnet::IpNet;
 use kcm_nodes::ipam::Pool;
 use kcm_nodes::lifecycle;
+use serde_json::{Value, json};
 
 use super::{BOOL, above_zero, boolean, duration, finite};
 
@@ -80,6 +81,32 @@ fn ranges(flag: &str, list: &str) -> Result<Vec<IpNet>> {
 }
 
 impl NodeFlags {
+    /// For `/configz`.
+    pub fn sections(&self) -> Value {
+        json!({
+            "KubeCloudShared": {
+                "NodeMonitorPeriod": format!("{:?}", self.node_monitor_period),
+                "AllocateNodeCIDRs": self.allocate_node_cidrs,
+                "CIDRAllocatorType": self.cidr_allocator_type,
+                "ClusterCIDR": self.cluster_cidr,
+            },
+            "NodeIPAMController": {
+                "ServiceCIDR": self.service_cluster_ip_range,
+                "NodeCIDRMaskSize": self.node_cidr_mask_size,
+                "NodeCIDRMaskSizeIPv4": self.node_cidr_mask_size_ipv4,
+                "NodeCIDRMaskSizeIPv6": self.node_cidr_mask_size_ipv6,
+            },
+            "NodeLifecycleController": {
+                "NodeMonitorGracePeriod": format!("{:?}", self.node_monitor_grace_period),
+                "NodeStartupGracePeriod": format!("{:?}", self.node_startup_grace_period),
+                "NodeEvictionRate": self.node_eviction_rate,
+                "SecondaryNodeEvictionRate": self.secondary_node_eviction_rate,
+                "LargeClusterSizeThreshold": self.large_cluster_size_threshold,
+                "UnhealthyZoneThreshold": self.unhealthy_zone_threshold,
+            },
+        })
+    }
+
     pub fn lifecycle(&self) -> lifecycle::Settings {
         lifecycle::Settings {
             period: self.node_monitor_period,

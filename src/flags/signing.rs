@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use kcm_certificates::signer::{Authority, Signer};
+use serde_json::{Value, json};
 
 use super::{above_zero, path};
 
@@ -56,6 +57,21 @@ pub struct SigningFlags {
 }
 
 impl SigningFlags {
+    /// For `/configz`.
+    pub fn sections(&self) -> Value {
+        let [serving, kubelet, client, legacy] =
+            self.own_files().map(|(_, [certificate, key])| json!({"CertFile": certificate, "KeyFile": key}));
+        json!({"CSRSigningController": {
+            "ClusterSigningDuration": format!("{:?}", self.cluster_signing_duration),
+            "ClusterSigningCertFile": self.cluster_signing_cert_file,
+            "ClusterSigningKeyFile": self.cluster_signing_key_file,
+            "KubeletServingSignerConfiguration": serving,
+            "KubeletClientSignerConfiguration": kubelet,
+            "KubeAPIServerClientSignerConfiguration": client,
+            "LegacyUnknownSignerConfiguration": legacy,
+        }})
+    }
+
     fn shared_files(&self) -> [&str; 2] {
         [&self.cluster_signing_cert_file, &self.cluster_signing_key_file]
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 use kcm_storage::binder;
+use serde_json::{Value, json};
 
 use super::{BOOL, above_zero, boolean};
 
@@ -27,6 +28,18 @@ pub struct StorageFlags {
 }
 
 impl StorageFlags {
+    /// For `/configz`.
+    pub fn sections(&self) -> Value {
+        json!({
+            "AttachDetachController": {"disableForceDetachOnTimeout": self.disable_force_detach_on_timeout},
+            "EphemeralVolumeController": {"ConcurrentEphemeralVolumeSyncs": self.concurrent_ephemeralvolume_syncs},
+            "PersistentVolumeBinderController": {
+                "PVClaimBinderSyncPeriod": format!("{:?}", self.pvclaimbinder_sync_period),
+                "VolumeConfiguration": {"EnableDynamicProvisioning": self.enable_dynamic_provisioning},
+            },
+        })
+    }
+
     pub fn binder(&self) -> binder::Settings {
         binder::Settings {
             period: self.pvclaimbinder_sync_period,

@@ -2,6 +2,7 @@
 
 mod authentication;
 mod authorization;
+mod configuration;
 mod endpoints;
 mod identity;
 mod metrics;

@@ -3,7 +3,9 @@
 //! What is attached is read from the VolumeAttachments and the nodes at every sync, so there is nothing to rebuild after a
 //! restart. A key is a node.
 
+mod detaching;
 mod exclusion;
+mod grants;
 mod metrics;
 mod plan;
 mod volumes;
@@ -15,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use compact_str::CompactString;
-use exclusion::{Exclusion, refusal};
+use exclusion::Exclusion;
 use jiff::Timestamp;
 use kcm_client::Client;
 use kcm_client::events::Severity::Normal;
@@ -23,12 +25,12 @@ use kcm_common::metadata::if_unchanged;
 use kcm_common::notices::Notices;
 use kcm_common::outcomes::{all, unless_gone};
 use kcm_common::pods::indexes::ByNode;
-use kcm_informer::{Cached, Factory, Freshness, Index, Indexed, Informer, ObjectKey, Typed};
+use kcm_informer::{Cached, Factory, Index, Indexed, Informer, ObjectKey, Typed};
 use kcm_model::storage::VolumeAttachment;
 use kcm_model::{AttachedVolume, Node, Pod};
 use kcm_runtime::{AnyController, Next, Result, Task, Writer};
 use parking_lot::Mutex;
-use plan::{Attachment, Situation, Step, UNMOUNT_LIMIT};
+use plan::{Attachment, Situation, Step};
 use serde_json::json;
 use volumes::{Need, Needs, Resolver, UniqueName};
 
@@ -173,25 +175,6 @@ impl Attacher {
             .collect()
     }
 
-    /// Lets other nodes have the disks that this one certainly lacks, and leaves to the caches those that they show.
-    fn settle_grants(&self, round: &Round<'_>, disks: &Disks, in_doubt: &mut HashSet<UniqueName>) {
-        let (name, is_needed) = (round.key.name.as_str(), |disk: &_| round.needs.disks.contains_key(disk));
-        let is_cached = |disk: &_| disks.get(disk).is_some_and(Option::is_some);
-        let is_absent = |disk: &UniqueName| {
-            disk.attachment_on(name).is_none_or(|key| matches!(self.attachments.read_fresh(&key), Ok(None)))
-        };
-        in_doubt.retain(|disk| !is_cached(disk) && (is_needed(disk) || !is_absent(disk)));
-        let is_untraceable = |disk: &_| {
-            disks.get(disk).and_then(Option::as_ref).is_some_and(|own| self.resolver.disk_of(own).is_none())
-        };
-        disks.keys().filter(|disk| is_untraceable(disk)).for_each(|disk| self.exclusion.hold(disk, name));
-        self.exclusion.settle(name, |disk| {
-            !in_doubt.contains(disk)
-                && !is_untraceable(disk)
-                && (!is_needed(disk) || round.is_listed(disk) || is_cached(disk))
-        });
-    }
-
     fn sync(
         &self,
         round: &mut Round<'_>,
@@ -285,78 +268,6 @@ impl Attacher {
         let reported =
             report(round, listing.into_iter().filter_map(|disk| round.needs.disks.get(disk)), writer);
         attached.and(reported).and(self.detach(round, &detach, writer))
-    }
-
-    /// Why a disk that no pod needs goes even if it is mounted, in the words of the metric.
-    fn force(
-        &self,
-        round: &mut Round<'_>,
-        unneeded_since: Instant,
-        is_mounted: bool,
-    ) -> Option<&'static str> {
-        if round.node.as_ref().is_some_and(|node| node.is_out_of_service()) {
-            return Some("out-of-service");
-        }
-        if !is_mounted || !self.forces_on_timeout || round.node.as_ref().is_some_and(|node| node.ready) {
-            return None;
-        }
-        let left = UNMOUNT_LIMIT.checked_sub(unneeded_since.elapsed());
-        left.into_iter().for_each(|left| round.wake_in(left));
-        left.is_none().then_some("timeout")
-    }
-
-    fn may_have(
-        &self,
-        round: &mut Round<'_>,
-        disk: &UniqueName,
-        notices: &mut Notices,
-        writer: &Writer<'_>,
-    ) -> bool {
-        let Some(need) = round.needs.disks.get(disk).filter(|need| need.is_exclusive()) else { return true };
-        let Err(others) = self.exclusion.request(disk, &round.key.name) else { return true };
-        let users =
-            others.iter().filter_map(|other| self.resolver.needs(&self.pods.get(other)).disks.remove(disk));
-        let users = Vec::from_iter(users.flat_map(|need| need.pods));
-        need.pods.iter().for_each(|pod| {
-            notices.warn_on(writer, &Pod::RESOURCE, &pod.meta, FAILED, &refusal(&need.name, pod, &users))
-        });
-        round.wake_in(POLL);
-        false
-    }
-
-    /// The server must confirm the node, since a stale cache would hide that a disk has been mounted again.
-    fn detach(
-        &self,
-        round: &mut Round<'_>,
-        disks: &[(&UniqueName, &Arc<VolumeAttachment>, Option<&str>)],
-        writer: &mut Writer<'_>,
-    ) -> Result<()> {
-        if disks.is_empty() {
-            return Ok(());
-        }
-        let fresh = self.nodes.read_fresh_as::<Node>(round.key).context("cannot read the node")?;
-        let state = |node: &Node, disk: &UniqueName| {
-            let is_listed = node.volumes_attached.iter().any(|volume| volume.name == disk.0);
-            (
-                node.ready,
-                node.is_out_of_service(),
-                is_listed,
-                node.volumes_in_use.iter().any(|mounted| *mounted == disk.0),
-            )
-        };
-        all(disks.iter().map(|&(disk, attachment, force)| {
-            if fresh.as_ref().map(|node| state(node, disk))
-                != round.node.as_ref().map(|node| state(node, disk))
-            {
-                round.wake_in(10 * POLL);
-                return Ok(());
-            }
-            writer
-                .delete(&VolumeAttachment::RESOURCE, attachment.meta(), Default::default())
-                .context("cannot delete a VolumeAttachment")?;
-            force.into_iter().for_each(|reason| metrics::FORCED.with_label_values(&[reason]).inc());
-            Ok(())
-        }))
     }
 }
 

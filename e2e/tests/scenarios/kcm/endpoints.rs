@@ -127,7 +127,12 @@ fn metrics_and_explanations_follow_the_work() {
         assert!(all.lines().any(|line| line.starts_with(expected)), "{expected} in {all}");
     }
     assert!(!all.contains("process_threads"));
-    assert!(served.as_admin("/configz").1.contains(r#""ConcurrentRCSyncs": 5"#));
+    let (_, settings) = served.as_admin("/configz");
+    for setting in
+        [r#""ConcurrentRCSyncs": 5"#, r#""NodeMonitorPeriod": "5s""#, "UseServiceAccountCredentials"]
+    {
+        assert!(settings.contains(setting), "{setting}");
+    }
 
     let explain = || {
         let (_, body) = served.as_admin(&format!("/debug/explain?namespace={}&name=web", scene.namespace));

@@ -1,7 +1,9 @@
 //! Nothing is destroyed on the word of a cache that has fallen behind.
 
 use kcm_client::Request;
-use kcm_e2e::objects::{self, CONFIG_MAPS, NAMESPACES, NODES, PODS, SECRETS, SERVICE_ACCOUNTS};
+use kcm_e2e::objects::{
+    self, CONFIG_MAPS, ENDPOINTS, NAMESPACES, NODES, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES,
+};
 use kcm_e2e::{wait_eq, wait_until};
 use serde_json::{Value, json};
 
@@ -99,4 +101,26 @@ fn a_node_or_account_that_no_cache_shows_keeps_its_pods_and_tokens() {
         !plot.estate.fetch("/debug/explain?name=pods").1.contains("the end of a sync")
     });
     assert!(proxy.seen(|seen| seen.method == "DELETE" || seen.is("PATCH", "pods")).is_empty());
+}
+
+#[test]
+fn endpoints_that_the_cache_lacks_go_with_their_service() {
+    let plot = Estate::prepare().plot();
+    plot.estate.start_manager(&["--controllers=endpoint"]);
+    let add = |name| {
+        plot.create(
+            &SERVICES,
+            &json!({"metadata": {"name": name}, "spec": {"selector": {"a": "b"}, "ports": [{"port": 1}]}}),
+        );
+        wait_until("Endpoints", || plot.find(&ENDPOINTS, name).is_some());
+    };
+    add("seen");
+    plot.estate.proxy.watches("endpoints").hold();
+    add("unseen");
+    // The server deletes them with the Service, but not those that are created just after it.
+    plot.estate.proxy.watches("services").hold();
+    plot.estate.api.delete(&SERVICES, &plot.name, "unseen");
+    plot.create(&ENDPOINTS, &json!({"metadata": {"name": "unseen"}}));
+    plot.estate.proxy.watches("services").release();
+    wait_until("their deletion", || plot.find(&ENDPOINTS, "unseen").is_none());
 }

@@ -81,6 +81,23 @@ fn a_binding_whose_reply_is_lost_takes_no_second_volume() {
 }
 
 #[test]
+fn a_volume_is_not_kept_for_a_claim_that_chose_it_and_went() {
+    let depot = Depot::own();
+    depot.add_volume("only", json!({}));
+    depot.await_volume("only", "Available");
+    let is_binding = |seen: &Seen| seen.is("PUT", "persistentvolumes");
+    depot.estate.proxy.intercept(move |seen| {
+        if is_binding(seen) { Action::refuse(504, "Timeout", "too slow") } else { Action::Forward }
+    });
+    depot.add_claim("first", json!({}));
+    await_more(&depot, 1, is_binding);
+    depot.kubectl("delete pvc first");
+    depot.estate.proxy.stop_intercepting();
+    depot.add_claim("second", json!({}));
+    depot.await_claim("second", "Bound only");
+}
+
+#[test]
 fn a_disk_whose_volume_was_removed_by_force_is_detached_before_it_goes_elsewhere() {
     let depot = Depot::shared();
     ["a", "b"].iter().for_each(|node| depot.add_host(node));
