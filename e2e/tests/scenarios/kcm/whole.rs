@@ -1,8 +1,11 @@
 //! All controllers at once, under kubeadm's flags.
 
 use std::collections::BTreeSet;
+use std::process::Command;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use kcm_client::Resource;
 use kcm_e2e::objects::{ATTACHMENTS, CLAIMS, ENDPOINTS, NODES, PODS, SERVICES, SLICES, VOLUMES, name};
 use kcm_e2e::{Heartbeats, Program, wait_eq, wait_for, wait_until};
@@ -11,6 +14,20 @@ use serde_json::json;
 use crate::depot::Depot;
 use crate::estate::Estate;
 use crate::scene::EMPTY_PLAN;
+
+const RANGES: Resource = Resource::new("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
+const DEVICE_CLAIMS: Resource = Resource::new("resource.k8s.io/v1", "ResourceClaim", "resourceclaims");
+const TEMPLATES: Resource =
+    Resource::new("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates");
+const CLASSES: Resource =
+    Resource::new("storage.k8s.io/v1", "VolumeAttributesClass", "volumeattributesclasses");
+const REQUESTS: Resource =
+    Resource::new("certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests");
+const POLICIES: Resource = Resource::new(
+    "admissionregistration.k8s.io/v1",
+    "ValidatingAdmissionPolicy",
+    "validatingadmissionpolicies",
+);
 
 fn start(estate: &Estate, program: Program) {
     let flags = estate.plane.kubeadm_flags();
@@ -42,15 +59,57 @@ fn both_start_the_same_41_controllers() {
 
 /// The version of everything that these controllers write.
 fn versions(estate: &Estate) -> BTreeSet<String> {
-    let ranges = Resource::new("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
-    let objects = [NODES, PODS, ENDPOINTS, SLICES, CLAIMS, VOLUMES, ATTACHMENTS, ranges]
-        .into_iter()
-        .flat_map(|resource| {
-            estate.api.list(&resource, "").into_iter().map(move |object| {
-                format!("{resource} {} {}", name(&object), object["metadata"]["resourceVersion"])
-            })
-        });
+    let objects = [
+        NODES,
+        PODS,
+        ENDPOINTS,
+        SLICES,
+        CLAIMS,
+        VOLUMES,
+        ATTACHMENTS,
+        RANGES,
+        DEVICE_CLAIMS,
+        CLASSES,
+        REQUESTS,
+        POLICIES,
+    ]
+    .into_iter()
+    .flat_map(|resource| {
+        estate.api.list(&resource, "").into_iter().map(move |object| {
+            format!("{resource} {} {}", name(&object), object["metadata"]["resourceVersion"])
+        })
+    });
     objects.filter(|line| !line.contains("probe")).collect()
+}
+
+/// Gives work to the controllers that volumes and endpoints leave idle, and waits until it is done.
+fn furnish(depot: &Depot) {
+    depot.add_global(&CLASSES, "gold", json!({"driverName": "a", "parameters": {"a": "b"}}));
+    let devices = json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu.example.com"}}]});
+    depot.create(&TEMPLATES, &json!({"metadata": {"name": "gpu"}, "spec": {"spec": {"devices": devices}}}));
+    let volume =
+        json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": depot.claim_spec()}}});
+    depot.add_pod(
+        "waiting",
+        None,
+        json!({"volumes": [volume], "resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}),
+    );
+    let rule =
+        json!({"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]});
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "object.nothing == 1"}]});
+    depot.add_global(&POLICIES, "odd", json!({"spec": policy}));
+    let line = "req -new -nodes -newkey ed25519 -keyout /dev/null -subj /CN=a";
+    let request =
+        BASE64_STANDARD.encode(Command::new("openssl").args(line.split(' ')).output().unwrap().stdout);
+    let spec = json!({"signerName": "kubernetes.io/kube-apiserver-client", "usages": ["client auth"], "request": request});
+    depot.add_global(&REQUESTS, "user", json!({"spec": spec}));
+    depot.estate.plane.kubectl(&["certificate", "approve", &depot.named("user")]);
+    wait_until("the work", || {
+        depot.global(&REQUESTS, "user")["status"]["certificate"].is_string()
+            && depot.global(&POLICIES, "odd")["status"]["typeChecking"]["expressionWarnings"].is_array()
+            && depot.find(&CLAIMS, "waiting-scratch").is_some()
+            && depot.list(&DEVICE_CLAIMS).len() == 1
+    });
 }
 
 #[test]
@@ -87,6 +146,7 @@ fn volumes_and_endpoints_pass_both_ways_unchanged() {
         depot.create(&SERVICES, &json!({"metadata": {"name": "empty"}, "spec": {"selector": {"app": "none"}, "ports": [{"port": 1}]}}));
         depot.create(&SERVICES, &json!({"metadata": {"name": "outside"}, "spec": {"ports": [{"port": 1}]}}));
         depot.create(&ENDPOINTS, &json!({"metadata": {"name": "outside"}, "subsets": [{"addresses": [{"ip": "192.0.2.1"}], "ports": [{"port": 1}]}]}));
+        furnish(&depot);
 
         let flags = estate.plane.kubeadm_flags();
         for (round, successor) in managers[1..].iter().enumerate() {
