@@ -142,12 +142,7 @@ pub fn on_a_large_cluster(cluster: &Cluster, report: &mut Report) {
             let delays = turn_ready(cluster, &namespace);
             [manager.peak_memory(), cpu, percentile(delays.clone(), 0.5), percentile(delays, 0.99)]
         });
-    report.add(
-        "Peak memory, all controllers, 1,000 nodes, 2,000 Services, 30,000 pods",
-        "MiB",
-        memory,
-        Target::Better(10.0),
-    );
+    report.add("Peak memory, 1,000 nodes, 2,000 Services, 30,000 pods", "MiB", memory, Target::Better(10.0));
     report.add("Own CPU in a steady minute on that cluster", "s", cpu, Target::Better(4.0));
     report.add("A ready pod to its EndpointSlice, median", "ms", median, Target::Better(1.0));
     report.add("A ready pod to its EndpointSlice, p99", "ms", p99, Target::Better(1.0));
