@@ -28,6 +28,22 @@ pub const VOLUMES: Resource = Resource::of::<core::PersistentVolume>();
 pub const STORAGE_CLASSES: Resource = Resource::of::<k8s_openapi::api::storage::v1::StorageClass>();
 /// VolumeAttachments.
 pub const ATTACHMENTS: Resource = Resource::of::<k8s_openapi::api::storage::v1::VolumeAttachment>();
+/// ServiceCIDRs.
+pub const SERVICE_RANGES: Resource = Resource::of::<k8s_openapi::api::networking::v1::ServiceCIDR>();
+/// ResourceClaims.
+pub const DEVICE_CLAIMS: Resource = Resource::of::<k8s_openapi::api::resource::v1::ResourceClaim>();
+/// ResourceClaimTemplates.
+pub const DEVICE_TEMPLATES: Resource =
+    Resource::of::<k8s_openapi::api::resource::v1::ResourceClaimTemplate>();
+/// VolumeAttributesClasses.
+pub const ATTRIBUTE_CLASSES: Resource =
+    Resource::of::<k8s_openapi::api::storage::v1::VolumeAttributesClass>();
+/// CertificateSigningRequests.
+pub const SIGNING_REQUESTS: Resource =
+    Resource::of::<k8s_openapi::api::certificates::v1::CertificateSigningRequest>();
+/// ValidatingAdmissionPolicies.
+pub const ADMISSION_POLICIES: Resource =
+    Resource::of::<k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicy>();
 /// Secrets.
 pub const SECRETS: Resource = Resource::of::<core::Secret>();
 /// ServiceAccounts.

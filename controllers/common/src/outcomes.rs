@@ -1,6 +1,11 @@
 //! Carrying on after a failure.
 
+use std::time::Duration;
+
 use kcm_runtime::Result;
+
+/// How soon to look again when a fresh read has disproved the cache.
+pub const STALE_PAUSE: Duration = Duration::from_secs(1);
 
 /// Runs every step, and returns the first failure.
 pub fn all(steps: impl IntoIterator<Item = Result<()>>) -> Result<()> {

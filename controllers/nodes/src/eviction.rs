@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use kcm_client::events::Severity::Normal;
 use kcm_client::metrics::registered;
 use kcm_client::{Client, Patch};
-use kcm_common::outcomes::{all, unless_gone};
+use kcm_common::outcomes::{STALE_PAUSE, all, unless_gone};
 use kcm_common::pods::indexes::ByNode;
 use kcm_informer::{Change, Factory, Freshness, Indexed, Informer, ObjectKey, Typed, Uid};
 use kcm_model::{Condition, Node, Pod, Taint, Toleration};
@@ -21,8 +21,6 @@ use serde_json::json;
 use crate::{NO_EXECUTE, node_key};
 
 const REASON: &str = "TaintManagerEviction";
-/// How soon to look again at a node whose cached state the server has disproved.
-const STALE_PAUSE: Duration = Duration::from_secs(1);
 
 static METRICS: LazyLock<(IntCounter, Histogram)> = LazyLock::new(|| {
     let delay = HistogramOpts::new(

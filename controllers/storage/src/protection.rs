@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use compact_str::CompactString;
 use kcm_client::{Client, Request};
 use kcm_common::metadata::finalizers;
-use kcm_common::outcomes::{all, unless_gone};
+use kcm_common::outcomes::{STALE_PAUSE, all, unless_gone};
 use kcm_common::pods::indexes::ByClaim;
 use kcm_informer::{
     Cached, Change, Document, Factory, Index, Indexed, Informer, Meta, ObjectKey, Typed, View,
@@ -23,9 +22,6 @@ pub const CLAIMS_COMPONENT: &str = "pvc-protection-controller";
 pub const VOLUMES_COMPONENT: &str = "pv-protection-controller";
 /// Likewise for VolumeAttributesClasses.
 pub const CLASSES_COMPONENT: &str = "volumeattributesclass-protection-controller";
-
-/// How soon to look again at what the server, unlike the cache, says is in use.
-const STALE_PAUSE: Duration = Duration::from_secs(1);
 
 type Batch<V> = Vec<Arc<Document<V>>>;
 

@@ -8,6 +8,7 @@ use anyhow::Context;
 use compact_str::CompactString;
 use kcm_client::Client;
 use kcm_client::events::Severity::{self, Warning};
+use kcm_common::outcomes::STALE_PAUSE;
 use kcm_informer::{Cached, Change, Factory, Index, Indexed, Informer, ObjectKey, Typed, Version};
 use kcm_model::PersistentVolumeClaim as Claim;
 use kcm_model::storage::{PersistentVolume, StorageClass};
@@ -24,8 +25,6 @@ const COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 const CAPACITY_BEFORE_RESIZE: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
 /// So that many new volumes are one sync for each waiting claim.
 const BATCH_DELAY: Duration = Duration::from_millis(20);
-/// How soon to look again when the server, unlike the cache, says that a binding holds.
-const STALE_PAUSE: Duration = Duration::from_secs(1);
 
 struct ByVolume;
 

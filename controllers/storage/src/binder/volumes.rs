@@ -2,13 +2,12 @@
 //!
 //! Released is what has a provisioner delete the data, so that step is taken only on the server's word.
 
-use std::time::Duration;
-
 use anyhow::Context;
 use kcm_client::Client;
 use kcm_client::events::Severity::Warning;
 use kcm_common::metadata::finalizers;
 use kcm_common::notices::Notices;
+use kcm_common::outcomes::STALE_PAUSE;
 use kcm_informer::{Cached, Factory, Informer, Typed};
 use kcm_model::storage::{ClaimReference, PersistentVolume};
 use kcm_model::{PersistentVolumeClaim as Claim, Plugin};
@@ -22,8 +21,6 @@ use crate::migration::{self, IN_TREE};
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// What kept a volume of a plugin in the tree until that had deleted it.
 const IN_TREE_FINALIZER: &str = "kubernetes.io/pv-controller";
-/// How soon to look again when the server and the cache disagree about a claim.
-const STALE_PAUSE: Duration = Duration::from_secs(1);
 
 struct Keeper(Informer<Claim>);
 

@@ -6,28 +6,16 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use kcm_client::Resource;
-use kcm_e2e::objects::{ATTACHMENTS, CLAIMS, ENDPOINTS, NODES, PODS, SERVICES, SLICES, VOLUMES, name};
+use kcm_e2e::objects::{
+    ADMISSION_POLICIES, ATTACHMENTS, ATTRIBUTE_CLASSES, CLAIMS, DEVICE_CLAIMS, DEVICE_TEMPLATES, ENDPOINTS,
+    NODES, PODS, SERVICE_RANGES, SERVICES, SIGNING_REQUESTS, SLICES, VOLUMES, name,
+};
 use kcm_e2e::{Heartbeats, Program, wait_eq, wait_for, wait_until};
 use serde_json::json;
 
 use crate::depot::Depot;
 use crate::estate::Estate;
 use crate::scene::EMPTY_PLAN;
-
-const RANGES: Resource = Resource::new("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
-const DEVICE_CLAIMS: Resource = Resource::new("resource.k8s.io/v1", "ResourceClaim", "resourceclaims");
-const TEMPLATES: Resource =
-    Resource::new("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates");
-const CLASSES: Resource =
-    Resource::new("storage.k8s.io/v1", "VolumeAttributesClass", "volumeattributesclasses");
-const REQUESTS: Resource =
-    Resource::new("certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests");
-const POLICIES: Resource = Resource::new(
-    "admissionregistration.k8s.io/v1",
-    "ValidatingAdmissionPolicy",
-    "validatingadmissionpolicies",
-);
 
 fn start(estate: &Estate, program: Program) {
     let flags = estate.plane.kubeadm_flags();
@@ -67,11 +55,11 @@ fn versions(estate: &Estate) -> BTreeSet<String> {
         CLAIMS,
         VOLUMES,
         ATTACHMENTS,
-        RANGES,
+        SERVICE_RANGES,
         DEVICE_CLAIMS,
-        CLASSES,
-        REQUESTS,
-        POLICIES,
+        ATTRIBUTE_CLASSES,
+        SIGNING_REQUESTS,
+        ADMISSION_POLICIES,
     ]
     .into_iter()
     .flat_map(|resource| {
@@ -84,9 +72,12 @@ fn versions(estate: &Estate) -> BTreeSet<String> {
 
 /// Gives work to the controllers that volumes and endpoints leave idle, and waits until it is done.
 fn furnish(depot: &Depot) {
-    depot.add_global(&CLASSES, "gold", json!({"driverName": "a", "parameters": {"a": "b"}}));
+    depot.add_global(&ATTRIBUTE_CLASSES, "gold", json!({"driverName": "a", "parameters": {"a": "b"}}));
     let devices = json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu.example.com"}}]});
-    depot.create(&TEMPLATES, &json!({"metadata": {"name": "gpu"}, "spec": {"spec": {"devices": devices}}}));
+    depot.create(
+        &DEVICE_TEMPLATES,
+        &json!({"metadata": {"name": "gpu"}, "spec": {"spec": {"devices": devices}}}),
+    );
     let volume =
         json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": depot.claim_spec()}}});
     depot.add_pod(
@@ -97,16 +88,17 @@ fn furnish(depot: &Depot) {
     let rule =
         json!({"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]});
     let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "object.nothing == 1"}]});
-    depot.add_global(&POLICIES, "odd", json!({"spec": policy}));
+    depot.add_global(&ADMISSION_POLICIES, "odd", json!({"spec": policy}));
     let line = "req -new -nodes -newkey ed25519 -keyout /dev/null -subj /CN=a";
     let request =
         BASE64_STANDARD.encode(Command::new("openssl").args(line.split(' ')).output().unwrap().stdout);
     let spec = json!({"signerName": "kubernetes.io/kube-apiserver-client", "usages": ["client auth"], "request": request});
-    depot.add_global(&REQUESTS, "user", json!({"spec": spec}));
+    depot.add_global(&SIGNING_REQUESTS, "user", json!({"spec": spec}));
     depot.estate.plane.kubectl(&["certificate", "approve", &depot.named("user")]);
     wait_until("the work", || {
-        depot.global(&REQUESTS, "user")["status"]["certificate"].is_string()
-            && depot.global(&POLICIES, "odd")["status"]["typeChecking"]["expressionWarnings"].is_array()
+        depot.global(&SIGNING_REQUESTS, "user")["status"]["certificate"].is_string()
+            && depot.global(&ADMISSION_POLICIES, "odd")["status"]["typeChecking"]["expressionWarnings"]
+                .is_array()
             && depot.find(&CLAIMS, "waiting-scratch").is_some()
             && depot.list(&DEVICE_CLAIMS).len() == 1
     });

@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
-use kcm_client::{Request, Resource};
-use kcm_e2e::objects::{ago, name};
+use kcm_client::Request;
+use kcm_e2e::objects::{SIGNING_REQUESTS, ago, name};
 use kcm_e2e::workloads::merged;
 use kcm_e2e::{Api, Program, User, wait_eq, wait_for};
 use parking_lot::Mutex;
@@ -16,8 +16,6 @@ use serde_json::{Value, json};
 use crate::estate::{Estate, share};
 use crate::works::{condition_of, text};
 
-const REQUESTS: Resource =
-    Resource::new("certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests");
 const CONTROLLERS: &str = "--controllers=csrapproving,csrsigning,csrcleaner";
 const NODE: &str = "/O=system:nodes/CN=system:node:a";
 const CLIENT: [&str; 2] = ["digital signature", "client auth"];
@@ -67,7 +65,7 @@ impl Office {
         let request = self.openssl(&format!("req -new -nodes {EC} -keyout /dev/null -subj {subject}"));
         let spec = json!({"signerName": format!("kubernetes.io/{signer}"), "usages": usages, "request": BASE64_STANDARD.encode(request)});
         name(&api.create(
-            &REQUESTS,
+            &SIGNING_REQUESTS,
             "",
             &json!({"metadata": {"generateName": "csr-"}, "spec": merged(spec, more)}),
         ))
@@ -82,7 +80,7 @@ impl Office {
     }
 
     fn get(&self, name: &str) -> Value {
-        self.0.api.get(&REQUESTS, "", name)
+        self.0.api.get(&SIGNING_REQUESTS, "", name)
     }
 
     /// Waits for the certificate, checks it against an authority, and returns its file.
@@ -208,7 +206,7 @@ fn a_kubelet_is_approved_by_its_rights() {
         ["system:node-bootstrapper", role].iter().for_each(|role| office.0.plane.grant(role, user));
         let api = Api::new(&office.0.plane.kubeconfig(User::Named(user)));
         kcm_e2e::wait_until("the right to ask", || {
-            api.try_send(Request::get(REQUESTS.collection(""))).is_ok()
+            api.try_send(Request::get(SIGNING_REQUESTS.collection(""))).is_ok()
         });
         office.submit_as(&api, signer, NODE, &CLIENT, json!({}))
     };
@@ -238,7 +236,7 @@ fn signers_have_their_own_files_which_are_read_again_and_old_requests_go() {
     let decided = [("Denied", 3700), ("Denied", 0)].map(|(r#type, age)| {
         let name = office.submit_as(&office.0.api, "kube-apiserver-client", "/CN=a", &CLIENT, json!({}));
         let conditions = json!({"status": {"conditions": [{"type": r#type, "status": "True", "lastUpdateTime": ago(age)}]}});
-        office.0.api.send(Request::replace(REQUESTS.object("", &name).join("approval"), &merged(office.get(&name), conditions)));
+        office.0.api.send(Request::replace(SIGNING_REQUESTS.object("", &name).join("approval"), &merged(office.get(&name), conditions)));
         name
     });
     let files = [
@@ -248,7 +246,7 @@ fn signers_have_their_own_files_which_are_read_again_and_old_requests_go() {
     office.0.start_manager(&[CONTROLLERS, &files[0], &files[1], "--cluster-signing-duration=48h"]);
     // Upstream first looks before its cache is filled, and then once an hour.
     wait_eq(
-        || decided.each_ref().map(|name| office.0.api.find(&REQUESTS, "", name).is_some()),
+        || decided.each_ref().map(|name| office.0.api.find(&SIGNING_REQUESTS, "", name).is_some()),
         [Program::under_test() == Program::Upstream, true],
     );
     office.0.plane.kubectl(&["delete", "csr", &decided[0], "--ignore-not-found"]);

@@ -1,28 +1,28 @@
 //! ResourceClaims. The tests play the scheduler.
 
-use kcm_client::Resource;
-use kcm_e2e::objects::{PODS, name};
+use kcm_e2e::objects::{DEVICE_CLAIMS, DEVICE_TEMPLATES, PODS, name};
 use kcm_e2e::{wait_eq, wait_for};
 use serde_json::{Value, json};
 
 use crate::depot::Depot;
-
-const API: &str = "resource.k8s.io/v1";
-const CLAIMS: Resource = Resource::new(API, "ResourceClaim", "resourceclaims");
-const TEMPLATES: Resource = Resource::new(API, "ResourceClaimTemplate", "resourceclaimtemplates");
 
 fn spec() -> Value {
     json!({"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu.example.com"}}]}})
 }
 
 fn allocate(depot: &Depot, claim: &str) {
-    depot.set_metadata(&CLAIMS, claim, "finalizers", json!(["resource.kubernetes.io/delete-protection"]));
+    depot.set_metadata(
+        &DEVICE_CLAIMS,
+        claim,
+        "finalizers",
+        json!(["resource.kubernetes.io/delete-protection"]),
+    );
     let result = json!({"request": "gpu", "driver": "gpu.example.com", "pool": "a", "device": "a"});
-    depot.set_status(&CLAIMS, claim, json!({"allocation": {"devices": {"results": [result]}}}));
+    depot.set_status(&DEVICE_CLAIMS, claim, json!({"allocation": {"devices": {"results": [result]}}}));
 }
 
 fn consumers(depot: &Depot, claim: &str) -> Vec<Value> {
-    let reserved = depot.find(&CLAIMS, claim).unwrap()["status"]["reservedFor"].take();
+    let reserved = depot.find(&DEVICE_CLAIMS, claim).unwrap()["status"]["reservedFor"].take();
     reserved.as_array().into_iter().flatten().map(|consumer| consumer["name"].clone()).collect()
 }
 
@@ -37,10 +37,10 @@ fn a_pod_gets_a_claim_from_its_template_until_it_is_done() {
     );
     depot.await_event(&[r#"resource_claim Warning FailedResourceClaimCreation: PodResourceClaim gpu: resource claim template "gpus""#, "not found"]);
     depot.create(
-        &TEMPLATES,
+        &DEVICE_TEMPLATES,
         &json!({"metadata": {"name": "gpus"}, "spec": {"metadata": {"labels": {"a": "b"}}, "spec": spec()}}),
     );
-    let claim = wait_for("a claim", || depot.list(&CLAIMS).pop());
+    let claim = wait_for("a claim", || depot.list(&DEVICE_CLAIMS).pop());
     let metadata = &claim["metadata"];
     assert_eq!(
         json!([
@@ -57,9 +57,9 @@ fn a_pod_gets_a_claim_from_its_template_until_it_is_done() {
     );
     allocate(&depot, name(&claim));
     wait_eq(|| consumers(&depot, name(&claim)), ["web"]);
-    assert_eq!(depot.names(&CLAIMS).len(), 1);
+    assert_eq!(depot.names(&DEVICE_CLAIMS).len(), 1);
     depot.set_status(&PODS, "web", json!({"phase": "Succeeded"}));
-    wait_eq(|| depot.find(&CLAIMS, name(&claim)), None);
+    wait_eq(|| depot.find(&DEVICE_CLAIMS, name(&claim)), None);
     depot.remove_pod("web");
 }
 
@@ -67,7 +67,7 @@ fn a_pod_gets_a_claim_from_its_template_until_it_is_done() {
 fn a_shared_claim_is_freed_after_its_last_pod() {
     let depot = Depot::shared();
     depot.add_host("a");
-    depot.create(&CLAIMS, &json!({"metadata": {"name": "shared"}, "spec": spec()}));
+    depot.create(&DEVICE_CLAIMS, &json!({"metadata": {"name": "shared"}, "spec": spec()}));
     allocate(&depot, "shared");
     for (pod, expected) in [("one", &["one"][..]), ("two", &["one", "two"])] {
         depot.add_pod(
@@ -79,12 +79,12 @@ fn a_shared_claim_is_freed_after_its_last_pod() {
     }
     depot.remove_pod("one");
     wait_eq(|| consumers(&depot, "shared"), ["two"]);
-    assert!(depot.find(&CLAIMS, "shared").unwrap()["status"]["allocation"].is_object());
+    assert!(depot.find(&DEVICE_CLAIMS, "shared").unwrap()["status"]["allocation"].is_object());
     depot.remove_pod("two");
     wait_eq(
         || {
             depot
-                .find(&CLAIMS, "shared")
+                .find(&DEVICE_CLAIMS, "shared")
                 .map(|claim| json!([claim["status"], claim["metadata"]["finalizers"]]))
         },
         Some(json!([{}, null])),

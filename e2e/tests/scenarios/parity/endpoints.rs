@@ -2,8 +2,8 @@
 
 use std::sync::Weak;
 
-use kcm_client::{Request, Resource};
-use kcm_e2e::objects::{ENDPOINTS, NODES, PODS, SERVICES, SLICES, ago, name, running_status};
+use kcm_client::Request;
+use kcm_e2e::objects::{ENDPOINTS, NODES, PODS, SERVICE_RANGES, SERVICES, SLICES, ago, name, running_status};
 use kcm_e2e::workloads::merged;
 use kcm_e2e::{ControlPlane, Fleet, wait_eq, wait_until};
 use parking_lot::Mutex;
@@ -380,7 +380,7 @@ fn subsets_are_packed_before_they_are_mirrored() {
 
 #[test]
 fn a_range_stays_while_it_alone_covers_a_service() {
-    let (plot, ranges) = (plot(), Resource::new("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs"));
+    let (plot, ranges) = (plot(), SERVICE_RANGES);
     let api = &plot.estate.api;
     let state = |name| {
         api.find(&ranges, "", name).map(|range| {

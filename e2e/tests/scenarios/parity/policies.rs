@@ -1,17 +1,11 @@
 //! The warnings in the status of a ValidatingAdmissionPolicy.
 
-use kcm_client::Resource;
+use kcm_e2e::objects::ADMISSION_POLICIES;
 use kcm_e2e::wait_for;
 use serde_json::{Value, json};
 
 use crate::estate::Estate;
 use crate::works::text;
-
-const POLICIES: Resource = Resource::new(
-    "admissionregistration.k8s.io/v1",
-    "ValidatingAdmissionPolicy",
-    "validatingadmissionpolicies",
-);
 
 /// Expressions about a Deployment, each with the column and the message of its first fault.
 const CASES: &[(&str, &str)] = &[
@@ -92,9 +86,9 @@ fn faults_are_found_where_upstream_finds_them() {
             "variables": [{"name": "containers", "expression": "object.spec.template.spec.containers"}],
             "validations": validations,
         });
-        estate.api.create(&POLICIES, "", &json!({"metadata": {"name": name}, "spec": spec}));
+        estate.api.create(&ADMISSION_POLICIES, "", &json!({"metadata": {"name": name}, "spec": spec}));
         let status = wait_for("a status", || {
-            Some(estate.api.get(&POLICIES, "", name)["status"].take())
+            Some(estate.api.get(&ADMISSION_POLICIES, "", name)["status"].take())
                 .filter(|status| status["observedGeneration"] == 1)
         });
         assert!(status["typeChecking"].is_object());

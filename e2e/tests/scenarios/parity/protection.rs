@@ -1,7 +1,6 @@
 //! Ephemeral volumes, and the finalizers that keep what is in use.
 
-use kcm_client::Resource;
-use kcm_e2e::objects::{CLAIMS, VOLUMES};
+use kcm_e2e::objects::{ATTRIBUTE_CLASSES, CLAIMS, VOLUMES};
 use kcm_e2e::{wait_eq, wait_for};
 use serde_json::{Value, json};
 
@@ -9,10 +8,7 @@ use crate::depot::{DRIVER, Depot};
 
 #[test]
 fn each_thing_goes_only_after_its_user() {
-    let (depot, classes) = (
-        Depot::shared(),
-        Resource::new("storage.k8s.io/v1", "VolumeAttributesClass", "volumeattributesclasses"),
-    );
+    let (depot, classes) = (Depot::shared(), ATTRIBUTE_CLASSES);
     let (api, gold) =
         (&depot.estate.api, json!({"spec": {"volumeAttributesClassName": depot.named("gold")}}));
     ["gold", "spare"].iter().for_each(|name| {

@@ -1,7 +1,7 @@
 //! What ResourceQuotas count. Most objects are made before their quota, so that admission has no part in the figures.
 
 use kcm_client::{Patch, Request, Resource};
-use kcm_e2e::objects::{self, CONFIG_MAPS, PODS, QUOTAS, RCS, SECRETS, report_status};
+use kcm_e2e::objects::{self, CONFIG_MAPS, DEVICE_CLAIMS, PODS, QUOTAS, RCS, SECRETS, report_status};
 use kcm_e2e::{wait_eq, wait_until};
 use serde_json::{Map, Value, json};
 
@@ -9,7 +9,6 @@ use crate::estate::{Estate, HOLD, Plot};
 
 const SERVICES: Resource = Resource::new("v1", "Service", "services");
 const VOLUME_CLAIMS: Resource = Resource::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
-const DEVICE_CLAIMS: Resource = Resource::new("resource.k8s.io/v1", "ResourceClaim", "resourceclaims");
 const RUNTIME_CLASSES: Resource = Resource::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
 
 fn used(plot: &Plot, quota: &str) -> Value {
