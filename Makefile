@@ -19,7 +19,7 @@ test: debug-build ## Run unit tests and scenarios
 	$(with_binaries) cargo test --locked --workspace --no-fail-fast -- $(ARGS)
 
 parity: debug-build ## Run the shared scenarios against kube-controller-manager
-	$(with_binaries) KCM_E2E_PROGRAM=upstream cargo test --locked --workspace --test scenarios -- parity:: $(ARGS)
+	$(with_binaries) KCM_E2E_PROGRAM=upstream cargo test --locked --workspace --test scenarios -- parity:: $(if $(HOURLY),,--skip within_the_hour) $(ARGS)
 
 fuzz: ## Fuzz the list and watch framing with a new seed
 	PROPTEST_CASES=300000 PROPTEST_RNG_SEED=$$(date +%s) cargo test --locked --workspace --lib framing::fuzz

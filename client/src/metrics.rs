@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use prometheus::core::Collector;
-use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
+use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounterVec, Opts};
 use reqwest::StatusCode;
 
 const NO_CODE: &str = "<error>";
@@ -27,14 +27,14 @@ static LATENCIES: LazyLock<[HistogramVec; 2]> = LazyLock::new(|| {
         ("rest_client_rate_limiter_duration_seconds", "Time spent waiting for leave to send."),
         ("rest_client_request_duration_seconds", "Time to a reply, pacing included."),
     ]
-    .map(|(name, help)| by_verb(name, help, LATENCY_BUCKETS.into()))
+    .map(|(name, help)| bucketed(name, help, &["host", "verb"], LATENCY_BUCKETS))
 });
 static SIZES: LazyLock<[HistogramVec; 2]> = LazyLock::new(|| {
     [
         ("rest_client_request_size_bytes", "The bodies of successful single requests."),
         ("rest_client_response_size_bytes", "The bodies of their replies."),
     ]
-    .map(|(name, help)| by_verb(name, help, SIZE_BUCKETS.map(f64::from).into()))
+    .map(|(name, help)| bucketed(name, help, &["host", "verb"], SIZE_BUCKETS.map(f64::from)))
 });
 
 /// Adds a metric to the default registry. For metrics defined in the source, whose faults are bugs.
@@ -51,12 +51,27 @@ pub fn counters(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
 
 /// Registers a family of histograms with `count` buckets, whose bounds double from `first`.
 pub fn histograms(name: &str, help: &str, labels: &[&str], first: f64, count: usize) -> HistogramVec {
-    let buckets = std::iter::successors(Some(first), |bound| Some(bound * 2.0)).take(count).collect();
-    registered(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels))
+    bucketed(name, help, labels, growing(first, 2.0, count))
 }
 
-fn by_verb(name: &str, help: &str, buckets: Vec<f64>) -> HistogramVec {
-    registered(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), &["host", "verb"]))
+/// Registers one histogram without labels.
+pub fn histogram(name: &str, help: &str, bounds: impl IntoIterator<Item = f64>) -> Histogram {
+    bucketed(name, help, &[], bounds).with_label_values(&[""; 0])
+}
+
+/// The bounds of `count` buckets, each `factor` times the last.
+pub fn growing(first: f64, factor: f64, count: usize) -> impl Iterator<Item = f64> {
+    std::iter::successors(Some(first), move |bound| Some(bound * factor)).take(count)
+}
+
+/// Like [`histograms`], with any bounds.
+pub fn bucketed(
+    name: &str,
+    help: &str,
+    labels: &[&str],
+    bounds: impl IntoIterator<Item = f64>,
+) -> HistogramVec {
+    registered(HistogramVec::new(HistogramOpts::new(name, help).buckets(Vec::from_iter(bounds)), labels))
 }
 
 /// `waits` is the time spent on pacing and in all, for anything but a watch.

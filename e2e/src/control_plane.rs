@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::objects::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, NAMESPACES, SERVICE_ACCOUNTS};
-use crate::{Api, Authority, Process, binary, pki, wait_within};
+use crate::{Api, Authority, Process, binary, pki, runtime, wait_within};
 
 const MANAGER: &str = "system:kube-controller-manager";
 
@@ -252,6 +252,23 @@ impl ControlPlane {
             "",
             &json!({"metadata": {"name": format!("{version}.{group}")}, "spec": spec}),
         );
+    }
+
+    /// Changes an object behind the API server's back. The two texts must be of one length.
+    pub fn edit_stored(&self, path: &str, from: &str, to: &str) {
+        let call = |method: &str, body: Value| -> Value {
+            let http = reqwest::Client::builder().no_proxy().build().expect("cannot build a client");
+            let request = http.post(format!("{}/v3/kv/{method}", self.etcd_url)).body(body.to_string());
+            let reply = runtime().block_on(async { request.send().await?.error_for_status()?.bytes().await });
+            serde_json::from_slice(&reply.expect("etcd refused")).expect("the reply is not JSON")
+        };
+        let key = BASE64_STANDARD.encode(format!("/registry/{path}"));
+        let stored = call("range", json!({"key": key}))["kvs"][0]["value"].take();
+        let mut bytes =
+            BASE64_STANDARD.decode(stored.as_str().expect("nothing is stored")).expect("not base64");
+        let at = bytes.windows(from.len()).position(|part| part == from.as_bytes()).expect("no such text");
+        bytes[at..at + from.len()].copy_from_slice(to.as_bytes());
+        call("put", json!({"key": key, "value": BASE64_STANDARD.encode(bytes)}));
     }
 
     /// Kills the API server and leaves etcd running.

@@ -37,6 +37,13 @@ static SKIPPED: LazyLock<Histogram> = LazyLock::new(|| {
         2.0,
     )
 });
+static UPDATED: LazyLock<Histogram> = LazyLock::new(|| {
+    histogram(
+        "endpoint_slice_mirroring_controller_endpoints_updated_per_sync",
+        "Endpoints changed by one sync.",
+        2.0,
+    )
+});
 
 struct Mirror {
     services: Informer<Service>,
@@ -134,7 +141,9 @@ impl Reconciler for Mirror {
             annotations,
             trigger_time: None,
         };
-        self.keeper.keep(owner, self.keeper.held(&meta.key)?, wanted, writer).map(|_| Next::Idle)
+        let changes = self.keeper.keep(owner, self.keeper.held(&meta.key)?, wanted, writer)?;
+        UPDATED.observe(changes.updated_endpoints as f64);
+        Ok(Next::Idle)
     }
 
     fn gone(&self, key: &ObjectKey, writer: &mut Writer<'_>) -> Result<()> {

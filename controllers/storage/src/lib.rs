@@ -5,5 +5,6 @@ pub mod binder;
 pub mod ephemeral;
 pub mod expander;
 mod migration;
+mod operations;
 pub mod protection;
 pub mod resource_claim;

@@ -5,28 +5,29 @@ use std::sync::LazyLock;
 use anyhow::Context;
 use jiff::Timestamp;
 use kcm_client::Client;
-use kcm_client::metrics::histograms;
+use kcm_client::metrics::{growing, histogram};
 use kcm_informer::{Cached, Factory, Typed};
 use kcm_model::{Condition, Job};
 use kcm_runtime::{
     AnyController, Builder, DeleteOptions, Deleted, Next, Propagation, Reconciler, Result, Writer,
 };
-use prometheus::HistogramVec;
+use prometheus::Histogram;
 
 use crate::time::remaining;
 
 /// The name of this controller's service account.
 pub const COMPONENT: &str = "ttl-after-finished-controller";
 
-static LATENESS: LazyLock<HistogramVec> = LazyLock::new(|| {
+static LATENESS: LazyLock<Histogram> = LazyLock::new(|| {
     let name = "ttl_after_finished_controller_job_deletion_duration_seconds";
-    histograms(name, "How long after their time Jobs were deleted.", &[], 0.1, 14)
+    histogram(name, "How long after their time Jobs were deleted.", growing(0.1, 2.0, 14))
 });
 
 struct Expirer;
 
 /// The controller.
 pub fn controller(factory: &Factory, client: &Client) -> Result<Box<dyn AnyController>> {
+    LazyLock::force(&LATENESS);
     let builder =
         Builder::with_queue_name(COMPONENT, "ttl_jobs_to_delete", client, &factory.informer::<Job>()?);
     Ok(Box::new(builder.only_on(|change| lifetime(change.object()).is_some()).build(Expirer)))
@@ -56,9 +57,7 @@ impl Reconciler for Expirer {
         if writer.delete(&Job::RESOURCE, job.meta(), options).context("cannot delete the Job")?
             == Deleted::Now
         {
-            LATENESS
-                .with_label_values::<&str>(&[])
-                .observe(now.duration_since(ended).as_secs_f64() - seconds as f64);
+            LATENESS.observe(now.duration_since(ended).as_secs_f64() - seconds as f64);
         }
         Ok(Next::Idle)
     }

@@ -14,6 +14,7 @@ use kcm_client::events::Severity::Warning;
 use kcm_client::{Patch, Resource};
 use kcm_common::hashes::shortened;
 use kcm_common::metadata::if_unchanged;
+use kcm_common::outcomes::unless_gone;
 use kcm_informer::{Cached, Document, Freshness, Index, Indexed, Informer, Meta, ObjectKey, Scope, View};
 use kcm_model::Annotated;
 use kcm_runtime::{AnyController, Next, Result, Task, TaskBuilder, Writer};
@@ -166,12 +167,8 @@ impl Task for Labeller {
         for event in events {
             let handled = self.handle(&event, &mut touched, writer).and_then(|()| {
                 let mark = json!({"metadata": {"annotations": {HANDLED: event.count.to_string()}}});
-                match writer.patch(&ProbeView::RESOURCE, &event.meta().key, &Patch::Merge(mark)) {
-                    Err(error) if !error.is_not_found() => {
-                        Err(error).context("cannot mark an Event as handled")
-                    }
-                    _ => Ok(()),
-                }
+                unless_gone(writer.patch(&ProbeView::RESOURCE, &event.meta().key, &Patch::Merge(mark)))
+                    .context("cannot mark an Event as handled")
             });
             outcome = match handled {
                 Ok(()) => outcome,

@@ -11,6 +11,7 @@ use anyhow::bail;
 use content::Remains;
 use jiff::Timestamp;
 use kcm_client::Client;
+use kcm_common::outcomes::unless_gone;
 use kcm_informer::{Cached, Change, Discovery, Factory};
 use kcm_model::Namespace;
 use kcm_runtime::{AnyController, Builder, Next, Reconciler, Result, Writer};
@@ -110,10 +111,12 @@ impl Reconciler for Emptier {
             return Ok(Next::After(Duration::ZERO));
         }
         if others.len() < namespace.finalizers().len() {
-            match writer.update_through(namespace, "finalize", "spec", &json!({"finalizers": others})) {
-                Err(error) if !error.is_not_found() => return Err(error.into()),
-                _ => {}
-            }
+            unless_gone(writer.update_through(
+                namespace,
+                "finalize",
+                "spec",
+                &json!({"finalizers": others}),
+            ))?;
         }
         Ok(Next::earliest([self.sync_period.filter(|_| !others.is_empty())]))
     }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use kcm_client::Client;
+use kcm_common::outcomes::unless_gone;
 use kcm_informer::{ByNamespace, Cached, Change, Discovery, Factory, Indexed, Meta, ObjectKey, Typed};
 use kcm_model::{PersistentVolumeClaim, Pod, Quantity, ResourceQuota, Service};
 use kcm_runtime::{AnyController, Builder, Next, Queue, Reconciler, Result, Writer};
@@ -164,10 +165,12 @@ impl Reconciler for Accountant {
         if used != quota.used || quota.hard != quota.enforced {
             let hard = quota.parse::<Value>()?["spec"]["hard"].take();
             // A conflict is not written over: it may be admission charging for an object that we have not counted.
-            match writer.update_through(quota, "status", "status", &json!({"hard": hard, "used": used})) {
-                Err(error) if !error.is_not_found() => return Err(error.into()),
-                _ => {}
-            }
+            unless_gone(writer.update_through(
+                quota,
+                "status",
+                "status",
+                &json!({"hard": hard, "used": used}),
+            ))?;
         }
         lull.take_if(|_| deferral.is_none());
         let recheck = unread.first().map(|(_, _, kind)| {

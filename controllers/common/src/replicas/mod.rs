@@ -10,6 +10,7 @@ mod status;
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -52,6 +53,7 @@ impl<V: View + Selecting + Deref<Target = ReplicaOwner>> Replicas<V> {
         burst: usize,
         arbiter: Arbiter<V>,
     ) -> Controller<Self> {
+        LazyLock::force(&scaling::AGE_RATIOS);
         let siblings = (V::RESOURCE == ReplicaSet::RESOURCE).then(|| Children::new(owners));
         Builder::with_queue_name(name, queue_name, client, owners)
             // One that has pods after all is woken by them.

@@ -4,21 +4,21 @@ use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
-use kcm_client::metrics::registered;
+use kcm_client::metrics::histogram;
 use kcm_informer::{Cached, Document, View};
 use kcm_model::{Pod, ReplicaOwner};
 use kcm_runtime::Writer;
-use prometheus::{Histogram, HistogramOpts};
+use prometheus::Histogram;
 
 use super::REPLICA_FAILURE;
 use crate::pods::{self, CreatePause, FAILED_CREATE, Failure, template};
 
-static AGE_RATIOS: LazyLock<Histogram> = LazyLock::new(|| {
-    let options = HistogramOpts::new(
+pub(super) static AGE_RATIOS: LazyLock<Histogram> = LazyLock::new(|| {
+    histogram(
         "replicaset_controller_sorting_deletion_age_ratio",
         "The age of each ready pod chosen for deletion, against that of its youngest ready sibling.",
-    );
-    registered(Histogram::with_opts(options.buckets(vec![0.25, 0.5, 1.0, 2.0, 4.0, 8.0])))
+        [0.25, 0.5, 1.0, 2.0, 4.0, 8.0],
+    )
 });
 
 /// What one sync does about the number of an owner's children.

@@ -48,6 +48,13 @@ pub struct Owner<'a> {
     pub trigger_time: Option<&'a str>,
 }
 
+/// What one sync has done.
+pub struct Changes {
+    /// Those written or deleted.
+    pub slices: usize,
+    pub updated_endpoints: usize,
+}
+
 /// The slices of one owner as they are.
 pub struct Held(Vec<(Arc<EndpointSlice>, SliceContent)>);
 
@@ -93,14 +100,13 @@ impl Keeper {
         ))
     }
 
-    /// Returns how many slices it has written or deleted.
     pub fn keep(
         &self,
         mut owner: Owner<'_>,
         held: Held,
         wanted: Wanted,
         writer: &mut Writer<'_>,
-    ) -> Result<usize> {
+    ) -> Result<Changes> {
         owner.labels.extend([(SERVICE_NAME, &*owner.meta.key.name), (MANAGED_BY, self.manager)]);
         let (mut documents, mut existing, mut strays) = (Vec::new(), Vec::new(), Vec::new());
         for (slice, SliceContent { metadata, endpoints, mut ports }) in held.0 {
@@ -125,7 +131,7 @@ impl Keeper {
         }
         let fewest = wanted.values().map(|group| group.len().div_ceil(self.capacity).max(1)).sum();
         let endpoints = wanted.values().map(Vec::len).sum();
-        let Packing { slices, surplus, added, removed } = pack(wanted, existing, self.capacity);
+        let Packing { slices, surplus, added, removed, updated } = pack(wanted, existing, self.capacity);
         self.tally.set(&owner.meta.key, [endpoints, slices.len(), fewest]);
         self.tally.added.observe(added as f64);
         self.tally.removed.observe(removed as f64);
@@ -137,7 +143,8 @@ impl Keeper {
             .into_iter()
             .map(|slice| self.write(&owner, slice, slice.origin.map(|origin| &*documents[origin]), writer)))?;
         let surplus = surplus.iter().filter_map(|slice| slice.origin).map(|origin| &documents[origin]);
-        self.delete(surplus.chain(&strays), writer).map(|()| count)
+        self.delete(surplus.chain(&strays), writer)
+            .map(|()| Changes { slices: count, updated_endpoints: updated })
     }
 
     /// Takes an owner out of the metrics.

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use kcm_client::metrics::{counters, histograms, registered};
+use kcm_client::metrics::{self, bucketed, counters, growing, registered};
 use kcm_informer::{Informer, ObjectKey};
 use kcm_model::Service;
 use kcm_runtime::Gauges;
 use parking_lot::Mutex;
-use prometheus::{Histogram, HistogramVec, IntCounterVec, IntGauge};
+use prometheus::{DEFAULT_BUCKETS, Histogram, HistogramVec, IntCounterVec, IntGauge};
 
 const BUCKETS: usize = 15;
 
@@ -17,11 +17,11 @@ pub static SYNCS: LazyLock<IntCounterVec> =
 
 pub static CHANGED: LazyLock<HistogramVec> = LazyLock::new(|| {
     let name = "endpoint_slice_controller_endpointslices_changed_per_sync";
-    histograms(name, "Slices written by one sync.", &["topology", "traffic_distribution"], 1.0, BUCKETS)
+    bucketed(name, "Slices written by one sync.", &["topology", "traffic_distribution"], *DEFAULT_BUCKETS)
 });
 
 pub fn histogram(name: &str, help: &str, first: f64) -> Histogram {
-    histograms(name, help, &[], first, BUCKETS).with_label_values(&[""; 0])
+    metrics::histogram(name, help, growing(first, 2.0, BUCKETS))
 }
 
 pub fn of_services(services: &Informer<Service>) -> prometheus::Result<Gauges<1>> {

@@ -124,7 +124,7 @@ impl Reconciler for Publisher {
         let outcome = self.keeper.keep(owner, held, wanted, writer).and_then(|changed| {
             let labels =
                 if service.wants_balance { ["Auto", ""] } else { ["Disabled", &service.distribution] };
-            metrics::CHANGED.with_label_values(&labels).observe(changed as f64);
+            metrics::CHANGED.with_label_values(&labels).observe(changed.slices as f64);
             complete
         });
         let result = match &outcome {

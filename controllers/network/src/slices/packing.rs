@@ -27,6 +27,7 @@ pub struct Packing {
     pub surplus: Vec<Slice>,
     pub added: usize,
     pub removed: usize,
+    pub updated: usize,
 }
 
 /// What tells one endpoint from another.
@@ -58,8 +59,12 @@ impl Packing {
         let mut positions: HashMap<_, _> =
             wanted.iter().enumerate().rev().map(|(position, own)| (identity(own), position)).collect();
         for slice in &mut slices {
-            let kept = slice.endpoints.iter().filter_map(|old| positions.remove(&identity(old)));
-            let kept = Vec::from_iter(kept.map(|position| wanted[position].clone()));
+            let renew = |old| {
+                let new = &wanted[positions.remove(&identity(old))?];
+                self.updated += usize::from(new != old);
+                Some(new.clone())
+            };
+            let kept = Vec::from_iter(slice.endpoints.iter().filter_map(renew));
             self.removed += slice.endpoints.len() - kept.len();
             slice.is_changed |= kept != slice.endpoints;
             slice.endpoints = kept;

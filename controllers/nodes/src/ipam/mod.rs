@@ -2,22 +2,21 @@
 //!
 //! What is taken is read from the nodes at every pass, so there is nothing to rebuild after a restart.
 
+mod metrics;
 mod ranges;
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use ipnet::IpNet;
-use kcm_client::metrics::{counters, registered};
 use kcm_client::{Client, Patch};
 use kcm_common::outcomes::{all, unless_gone};
 use kcm_informer::{Change, Factory, Informer, MetaCache, ObjectKey, Typed, Uid};
 use kcm_model::Node;
 use kcm_runtime::{AnyController, Next, Result, Task, TaskBuilder, Writer};
 use parking_lot::Mutex;
-use prometheus::{GaugeVec, IntCounterVec, Opts};
 pub use ranges::Pool;
 use ranges::Taken;
 use serde_json::json;
@@ -25,21 +24,6 @@ use serde_json::json;
 use crate::announce_status;
 
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-
-static ALLOCATIONS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    counters(
-        "node_ipam_controller_cidrset_cidrs_allocations_total",
-        "Ranges given to nodes.",
-        &["clusterCIDR"],
-    )
-});
-static GAUGES: LazyLock<[GaugeVec; 2]> = LazyLock::new(|| {
-    [
-        ("node_ipam_controller_cirdset_max_cidrs", "The number of ranges for nodes."),
-        ("node_ipam_controller_cidrset_usage_cidrs", "The share of them that is taken."),
-    ]
-    .map(|(name, help)| registered(GaugeVec::new(Opts::new(name, help), &["clusterCIDR"])))
-});
 
 struct Allocator {
     nodes: Informer<Node>,
@@ -51,6 +35,8 @@ struct Allocator {
 struct Memory {
     /// One for each pool.
     cursors: Vec<u128>,
+    /// How many ranges of each were last seen taken.
+    counts: Vec<f64>,
     /// What each node was offered. A patch whose reply was lost may yet land, so no other node gets that.
     offers: HashMap<Uid, Vec<IpNet>>,
 }
@@ -70,7 +56,11 @@ pub fn controller(
         .watches(&nodes, is_news)
         .retries_within(LONGEST_RETRY)
         .on_start(move |queue| queue.add(key()));
-    let memory = Mutex::new(Memory { cursors: vec![0; pools.len()], offers: HashMap::new() });
+    let memory = Mutex::new(Memory {
+        cursors: vec![0; pools.len()],
+        counts: vec![0.0; pools.len()],
+        offers: HashMap::new(),
+    });
     Ok(Box::new(builder.build(Allocator { nodes, pools, services, memory })))
 }
 
@@ -79,20 +69,20 @@ impl Task for Allocator {
 
     fn run(&self, _: &ObjectKey, writer: &mut Writer<'_>) -> Result<Next> {
         ensure!(!self.nodes.has_unreadable_in(""), "the ranges of an unreadable node are not known");
-        let (Memory { cursors, offers }, nodes) = (&mut *self.memory.lock(), self.nodes.list());
+        let (Memory { cursors, counts, offers }, nodes) = (&mut *self.memory.lock(), self.nodes.list());
         let (mut bare, served): (Vec<_>, Vec<_>) =
             nodes.iter().map(Arc::as_ref).partition(|node| node.pod_ranges.is_empty());
         *offers = bare.iter().filter_map(|node| offers.remove_entry(&node.meta.uid)).collect();
         let held = served.iter().flat_map(|node| &node.pod_ranges).filter_map(|range| range.parse().ok());
         let used = Vec::from_iter(held.chain(self.services.iter().chain(offers.values().flatten()).copied()));
         let mut taken = Vec::from_iter(self.pools.iter().map(|&pool| Taken::new(pool, &used)));
+        self.record_use(&taken, counts);
 
         bare.retain(|node| !node.meta.is_terminating());
         bare.sort_by_key(|node| node.meta.seniority());
         let (mut patches, mut offered, mut is_exhausted) = (Vec::new(), Vec::new(), false);
         for node in bare {
-            let take =
-                || taken.iter_mut().zip(&mut *cursors).map(|(taken, cursor)| taken.take(cursor)).collect();
+            let take = || self.take(&mut taken, cursors);
             let Some(ranges): Option<Vec<_>> = offers.get(&node.meta.uid).cloned().or_else(take) else {
                 announce_status(&node.meta, "CIDRNotAvailable", writer);
                 is_exhausted = true;
@@ -106,14 +96,7 @@ impl Task for Allocator {
             offered.push(node);
         }
         let replies = writer.patch_all(&Node::RESOURCE, None, &patches);
-        for (pool, taken) in self.pools.iter().zip(&taken) {
-            let (label, size) = ([pool.range().to_string()], pool.last_block() as f64 + 1.0);
-            ALLOCATIONS.with_label_values(&label).inc_by(replies.iter().flatten().count() as u64);
-            GAUGES
-                .iter()
-                .zip([size, taken.count() / size])
-                .for_each(|(gauge, value)| gauge.with_label_values(&label).set(value));
-        }
+        self.record_use(&taken, counts);
         all(offered.into_iter().zip(replies).map(|(node, reply)| {
             let outcome = unless_gone(reply)
                 .inspect_err(|_| announce_status(&node.meta, "CIDRAssignmentFailed", writer));
@@ -123,5 +106,22 @@ impl Task for Allocator {
             bail!("no range of --cluster-cidr is left for a node");
         }
         Ok(Next::Idle)
+    }
+}
+
+impl Allocator {
+    /// A range from each pool.
+    fn take(&self, taken: &mut [Taken], cursors: &mut [u128]) -> Option<Vec<IpNet>> {
+        let take = |(pool, (taken, cursor)): (_, (&mut Taken, &mut u128))| {
+            let before = *cursor;
+            taken.take(cursor).inspect(|_| metrics::record_search(pool, before, *cursor))
+        };
+        self.pools.iter().zip(taken.iter_mut().zip(cursors)).map(take).collect()
+    }
+
+    fn record_use(&self, taken: &[Taken], counts: &mut [f64]) {
+        for (pool, (taken, last)) in self.pools.iter().zip(taken.iter().zip(counts)) {
+            metrics::record_use(pool, last, taken.count());
+        }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use kcm_client::metrics::{counters, registered};
-use prometheus::{GaugeVec, Histogram, HistogramOpts, IntCounterVec, Opts, exponential_buckets};
+use kcm_client::metrics::{counters, growing, histogram, registered};
+use prometheus::{GaugeVec, Histogram, IntCounterVec, Opts};
 
 use super::zones::Zones;
 
@@ -12,12 +12,18 @@ pub static EVICTIONS: LazyLock<IntCounterVec> = LazyLock::new(|| {
 });
 
 pub static PASS_DURATION: LazyLock<Histogram> = LazyLock::new(|| {
-    let options = HistogramOpts::new(
+    histogram(
         "node_collector_update_all_nodes_health_duration_seconds",
         "One look at all nodes.",
-    );
-    registered(
-        exponential_buckets(0.01, 4.0, 8).and_then(|buckets| Histogram::with_opts(options.buckets(buckets))),
+        growing(0.01, 4.0, 8),
+    )
+});
+
+pub static NODE_DURATION: LazyLock<Histogram> = LazyLock::new(|| {
+    histogram(
+        "node_collector_update_node_health_duration_seconds",
+        "One look at one node.",
+        growing(0.001, 4.0, 8),
     )
 });
 

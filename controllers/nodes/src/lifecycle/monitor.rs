@@ -101,6 +101,7 @@ impl Monitor {
         let (mut earlier, now) =
             (std::mem::replace(pulses, HashMap::with_capacity(nodes.len())), Instant::now());
         for node in nodes {
+            let _timer = metrics::NODE_DURATION.start_timer();
             let (meta, lease) = (&node.meta, self.leases.get(&ObjectKey::new(LEASES, &node.meta.key.name)));
             let mut pulse = earlier.remove(&meta.uid).unwrap_or_else(|| {
                 tell(meta, "RegisteredNode", &format!("Registered Node {} in Controller", meta.key.name));

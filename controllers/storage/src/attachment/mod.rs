@@ -3,6 +3,7 @@
 //! What is attached is read from the VolumeAttachments and the nodes at every sync, so there is nothing to rebuild after a
 //! restart. A key is a node.
 
+mod attempts;
 mod detaching;
 mod exclusion;
 mod grants;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use attempts::Attempts;
 use compact_str::CompactString;
 use exclusion::Exclusion;
 use jiff::Timestamp;
@@ -76,6 +78,7 @@ struct Memory {
     /// A node that is deleted has not unmounted anything by that.
     last_mounted: Box<[CompactString]>,
     notices: Notices,
+    attempts: Attempts,
 }
 
 /// One sync of one node.
@@ -188,6 +191,7 @@ impl Attacher {
             round.wake_in(10 * POLL);
         }
         memory.notices.turn();
+        memory.attempts.settle(disks);
         memory.unneeded.retain(|disk, _| disks.contains_key(disk) && !round.needs.disks.contains_key(disk));
         if round.needs.is_uncertain || memory.was_uncertain {
             memory.unneeded.clear();
@@ -235,6 +239,7 @@ impl Attacher {
             }
             match (step, round.needs.disks.get(disk), attachment) {
                 (Step::Attach, Some(need), _) => {
+                    memory.attempts.begin_attaching(disk);
                     attach.extend(need.attachment(disk, name).map(|body| ((disk.clone(), need), body)))
                 }
                 (Step::List, ..) => {
@@ -243,11 +248,15 @@ impl Attacher {
                 }
                 (Step::Unlist, ..) => round.listed.retain(|volume| volume.name != disk.0),
                 (Step::Detach, _, Some(attachment)) => {
+                    memory.attempts.begin_detaching(disk, self.resolver.is_migrated(attachment));
                     detach.push((disk, attachment, force.filter(|_| is_mounted)))
                 }
                 (_, Some(need), Some(attachment)) if state == Attachment::Attaching => {
                     match hindrance(disk, attachment) {
-                        Ok(reason) => need.warn(&reason, &mut memory.notices, writer),
+                        Ok(reason) => {
+                            memory.attempts.end_attaching(disk, need, Some(&reason));
+                            need.warn(&reason, &mut memory.notices, writer)
+                        }
                         Err(left) => round.wake_in(left),
                     }
                 }
@@ -265,8 +274,11 @@ impl Attacher {
             need.warn(&error.to_string(), &mut memory.notices, writer);
             Err(error).context("cannot create a VolumeAttachment")
         }));
-        let reported =
-            report(round, listing.into_iter().filter_map(|disk| round.needs.disks.get(disk)), writer);
+        let arrived =
+            Vec::from_iter(listing.into_iter().filter_map(|disk| round.needs.disks.get_key_value(disk)));
+        let reported = report(round, arrived.iter().map(|(_, need)| *need), writer).inspect(|()| {
+            arrived.iter().for_each(|(disk, need)| memory.attempts.end_attaching(disk, need, None))
+        });
         attached.and(reported).and(self.detach(round, &detach, writer))
     }
 }

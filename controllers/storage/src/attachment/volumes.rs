@@ -92,6 +92,10 @@ impl Need {
         }
     }
 
+    pub fn is_migrated(&self) -> bool {
+        is_migrated(&self.disk)
+    }
+
     pub fn warn(&self, reason: &str, notices: &mut Notices, writer: &Writer<'_>) {
         let message = format!("AttachVolume.Attach failed for volume {:?} : {reason}", self.name);
         self.pods.iter().for_each(|pod| notices.warn_on(writer, &Pod::RESOURCE, &pod.meta, FAILED, &message));
@@ -107,6 +111,10 @@ impl Need {
             json!({"metadata": {"name": unique.attachment_on(node)?.name}, "spec": {"attacher": driver, "nodeName": node, "source": source}}),
         )
     }
+}
+
+fn is_migrated(disk: &Disk) -> bool {
+    !matches!(disk.plugin, Plugin::Csi { .. } | Plugin::Iscsi | Plugin::FibreChannel)
 }
 
 /// What the pods of one node need.
@@ -177,6 +185,13 @@ impl Resolver {
         let volume = self.volumes.get(&ObjectKey::new("", &claim.volume_name)).filter(|_| may_use)?;
         volume.claim.as_ref().filter(|own| own.uid == *claim.meta().uid)?;
         Some(volume)
+    }
+
+    /// Only a migrated disk is attached without a PersistentVolume.
+    pub fn is_migrated(&self, attachment: &VolumeAttachment) -> bool {
+        let volume = self.volumes.get(&ObjectKey::new("", &attachment.volume));
+        attachment.volume.is_empty()
+            || volume.is_some_and(|volume| volume.disk.as_ref().is_some_and(is_migrated))
     }
 
     /// The disk of an attachment that is named as ours are.

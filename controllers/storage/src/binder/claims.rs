@@ -20,6 +20,7 @@ use serde_json::json;
 use super::matching::{ByClaimReference, Free, Wishes};
 use super::provisioning::{PROVISIONERS, Provisioning};
 use super::{BOUND_BY_US, MIGRATED_TO, SOURCE, Settings, edit, metrics, migration_change};
+use crate::operations::Underway;
 
 const COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 const CAPACITY_BEFORE_RESIZE: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
@@ -89,7 +90,12 @@ pub fn controller(factory: &Factory, client: &Client, settings: Settings) -> Res
         .reads(&pods)
         .retries_within(settings.period)
         .exports(metrics::of_claims(&claims)?);
-    let provisioning = Provisioning { classes, pods: pods.index(), is_enabled: settings.provisions };
+    let provisioning = Provisioning {
+        classes,
+        pods: pods.index(),
+        is_enabled: settings.provisions,
+        underway: Underway::new("provision"),
+    };
     Ok(Box::new(builder.build(Binder {
         claims,
         kept: volumes.index(),
@@ -111,6 +117,7 @@ impl Reconciler for Binder {
             return edit(claim, &[(MIGRATED_TO, driver)], &json!({}), writer).map(|()| Next::Idle);
         }
         if claim.annotations.get(COMPLETED).is_some() {
+            self.provisioning.underway.finish(&claim.meta().key);
             return self.sync_bound(claim, writer);
         }
         let wait = if claim.volume_name.is_empty() {
@@ -132,6 +139,11 @@ impl Reconciler for Binder {
         writer.waits_for(message);
         Ok(Next::After(self.period))
     }
+
+    fn gone(&self, key: &ObjectKey, _: &mut Writer<'_>) -> Result<()> {
+        self.provisioning.underway.forget(key);
+        Ok(())
+    }
 }
 
 impl Binder {
@@ -149,7 +161,10 @@ impl Binder {
             .min_by_key(|&(is_only_kept, rank, _)| (is_only_kept, rank))
             .map(|(.., volume)| volume.clone());
         match best.or_else(|| self.choose(claim, &wishes)) {
-            Some(volume) => self.bind(claim, &volume, writer).map(|()| None),
+            Some(volume) => self
+                .bind(claim, &volume, writer)
+                .inspect_err(|_| self.provisioning.underway.fail(&meta.key))
+                .map(|()| None),
             None => self.provisioning.ask(claim, writer),
         }
     }

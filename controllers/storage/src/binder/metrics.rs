@@ -4,12 +4,14 @@ use std::sync::LazyLock;
 
 use kcm_client::metrics::registered;
 use kcm_informer::{Cached, Informer};
+use kcm_model::PersistentVolumeClaim as Claim;
 use kcm_model::storage::PersistentVolume;
-use kcm_model::{PersistentVolumeClaim as Claim, Plugin};
 use kcm_runtime::Gauges;
 use prometheus::{IntCounter, Result};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use crate::migration;
+use crate::operations::UNKNOWN_PLUGIN;
 
 pub static RETROACTIVE: LazyLock<[IntCounter; 2]> = LazyLock::new(|| {
     [
@@ -56,12 +58,24 @@ pub fn of_plugins(volumes: &Informer<PersistentVolume>) -> Result<Gauges<1>> {
         &["plugin_name", "volume_mode"],
         move |[gauge]| {
             for volume in volumes.list() {
-                let plugin = match volume.disk.as_ref().map(|disk| &disk.plugin) {
-                    Some(Plugin::Csi { driver }) => format!("kubernetes.io/csi:{driver}"),
-                    _ => migration::plugin_of(&volume).unwrap_or("N/A").to_owned(),
-                };
-                gauge.with_label_values(&[&*plugin, &volume.mode]).inc();
+                gauge.with_label_values(&[plugin_label(&volume), &volume.mode]).inc();
             }
         },
     )
+}
+
+/// Upstream's binder knows only the plugins that can recycle or provision.
+fn plugin_label(volume: &PersistentVolume) -> &'static str {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Source {
+        spec: Option<Box<Source>>,
+        nfs: Option<IgnoredAny>,
+        host_path: Option<IgnoredAny>,
+    }
+    match volume.parse::<Source>().ok().and_then(|volume| volume.spec).as_deref() {
+        Some(Source { nfs: Some(_), .. }) => "kubernetes.io/nfs",
+        Some(Source { host_path: Some(_), .. }) => "kubernetes.io/host-path",
+        _ => UNKNOWN_PLUGIN,
+    }
 }

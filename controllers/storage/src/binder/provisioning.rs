@@ -14,6 +14,7 @@ use serde_json::json;
 use super::claims::Wait;
 use super::{MIGRATED_TO, edit, metrics};
 use crate::migration::{self, IN_TREE};
+use crate::operations::Underway;
 
 /// The annotations that a provisioner waits for.
 pub const PROVISIONERS: [&str; 2] =
@@ -24,6 +25,7 @@ pub struct Provisioning {
     pub classes: Informer<StorageClass>,
     pub pods: Indexed<Pod, ByClaim>,
     pub is_enabled: bool,
+    pub underway: Underway,
 }
 
 impl Provisioning {
@@ -63,9 +65,11 @@ impl Provisioning {
                 if provisioner.starts_with(IN_TREE) {
                     return Ok(Some(failed(format!("no volume plugin matched name: {provisioner}"))));
                 }
+                self.underway.begin(&claim.meta().key, provisioner);
                 if claim.annotations.get(PROVISIONERS[0]) != Some(provisioner) {
                     let marks = PROVISIONERS.map(|key| (key, Some(provisioner)));
                     return edit(claim, &[marks[0], marks[1], (MIGRATED_TO, None)], &json!({}), writer)
+                        .inspect_err(|_| self.underway.fail(&claim.meta().key))
                         .map(|()| None);
                 }
                 let message = format!(

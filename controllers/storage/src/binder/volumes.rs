@@ -8,7 +8,7 @@ use kcm_client::events::Severity::Warning;
 use kcm_common::metadata::finalizers;
 use kcm_common::notices::Notices;
 use kcm_common::outcomes::STALE_PAUSE;
-use kcm_informer::{Cached, Factory, Informer, Typed};
+use kcm_informer::{Cached, Factory, Informer, ObjectKey, Typed};
 use kcm_model::storage::{ClaimReference, PersistentVolume};
 use kcm_model::{PersistentVolumeClaim as Claim, Plugin};
 use kcm_runtime::{AnyController, Builder, Next, Reconciler, Result, Writer};
@@ -17,12 +17,16 @@ use serde_json::{Value, json};
 use super::matching::{ByClaimReference, Wishes};
 use super::{BOUND_BY_US, MIGRATED_TO, SOURCE, edit, metrics, migration_change};
 use crate::migration::{self, IN_TREE};
+use crate::operations::{UNKNOWN_PLUGIN, Underway};
 
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// What kept a volume of a plugin in the tree until that had deleted it.
 const IN_TREE_FINALIZER: &str = "kubernetes.io/pv-controller";
 
-struct Keeper(Informer<Claim>);
+struct Keeper {
+    claims: Informer<Claim>,
+    deletions: Underway,
+}
 
 /// What has become of the claim that a volume is bound to.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,7 +47,7 @@ pub fn controller(factory: &Factory, client: &Client) -> Result<Box<dyn AnyContr
         })
         .exports(metrics::of_volumes(&volumes)?)
         .exports(metrics::of_plugins(&volumes)?);
-    Ok(Box::new(builder.build(Keeper(claims))))
+    Ok(Box::new(builder.build(Keeper { claims, deletions: Underway::new("delete") })))
 }
 
 fn fate(volume: &PersistentVolume, reference: &ClaimReference, claim: Option<&Claim>) -> Fate {
@@ -82,12 +86,13 @@ impl Reconciler for Keeper {
             return set_phase(volume, "Available", "", writer);
         };
         let (claim, is_released) =
-            (self.0.get(&reference.key()), matches!(volume.phase.as_str(), "Released" | "Failed"));
+            (self.claims.get(&reference.key()), matches!(volume.phase.as_str(), "Released" | "Failed"));
         let cached = fate(volume, reference, claim.as_deref());
         let is_disposable = provisioner.is_some() && volume.reclaim_policy == "Delete";
         let is_unbinding = cached == Fate::BoundElsewhere && !is_disposable;
         if matches!(cached, Fate::Gone | Fate::BoundElsewhere) && (!is_released || is_unbinding) {
-            let fresh = self.0.read_fresh_as::<Claim>(&reference.key()).context("cannot read the claim")?;
+            let fresh =
+                self.claims.read_fresh_as::<Claim>(&reference.key()).context("cannot read the claim")?;
             if fate(volume, reference, fresh.as_ref()) != cached {
                 return Ok(Next::After(STALE_PAUSE));
             }
@@ -96,9 +101,14 @@ impl Reconciler for Keeper {
             (Fate::Bound, _) => set_phase(volume, "Bound", "", writer),
             (Fate::Unbound, Some(claim)) => warn_of_mode(volume, &claim, notices, writer),
             _ if is_unbinding => unbind(volume, writer),
-            _ if is_released => reclaim(volume, writer),
+            _ if is_released => reclaim(volume, &self.deletions, writer),
             _ => set_phase(volume, "Released", "", writer),
         }
+    }
+
+    fn gone(&self, key: &ObjectKey, _: &mut Writer<'_>) -> Result<()> {
+        self.deletions.finish(key);
+        Ok(())
     }
 }
 
@@ -141,10 +151,17 @@ fn unbind(volume: &PersistentVolume, writer: &mut Writer<'_>) -> Result<Next> {
 }
 
 /// Deleting is for whoever provisioned the volume. Without anyone, it fails.
-fn reclaim(volume: &PersistentVolume, writer: &mut Writer<'_>) -> Result<Next> {
+fn reclaim(volume: &PersistentVolume, deletions: &Underway, writer: &mut Writer<'_>) -> Result<Next> {
     let provisioner = volume.annotations.get(PROVISIONED_BY);
     let has_driver = migration::plugin_of(volume).is_some()
         || volume.disk.as_ref().is_some_and(|disk| matches!(disk.plugin, Plugin::Csi { .. }));
+    if volume.reclaim_policy == "Delete" {
+        let plugin = provisioner.map(|name| migration::driver_for(name).unwrap_or(name));
+        deletions.begin(
+            &volume.meta().key,
+            plugin.filter(|name| !name.starts_with(IN_TREE)).unwrap_or(UNKNOWN_PLUGIN),
+        );
+    }
     let (reason, message) = match volume.reclaim_policy.as_str() {
         _ if volume.phase == "Failed" || volume.annotations.get(MIGRATED_TO).is_some() => {
             return Ok(Next::Idle);
@@ -154,6 +171,7 @@ fn reclaim(volume: &PersistentVolume, writer: &mut Writer<'_>) -> Result<Next> {
             if provisioner.map_or(!has_driver, |name| name.starts_with(IN_TREE))
                 && !volume.meta().is_terminating() =>
         {
+            deletions.fail(&volume.meta().key);
             let name = &volume.meta().key.name;
             (
                 "VolumeFailedDelete",

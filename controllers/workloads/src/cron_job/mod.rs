@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use kcm_client::Client;
 use kcm_client::events::Severity::{Normal, Warning};
-use kcm_client::metrics::histograms;
+use kcm_client::metrics::{growing, histogram};
 use kcm_common::claiming::{Children, controller_reference};
 use kcm_common::notices::Notices;
 use kcm_common::pods::template::set;
@@ -23,7 +23,7 @@ use kcm_informer::{Cached, Change, Factory, Informer, Meta, ObjectKey, Typed};
 use kcm_model::cron_job::{Concurrency, Status};
 use kcm_model::{CronJob, Job};
 use kcm_runtime::{AnyController, Builder, IfChanged, Next, Reconciler, Result, Writer};
-use prometheus::HistogramVec;
+use prometheus::Histogram;
 use schedule::Schedule;
 use serde_json::{Value, json};
 
@@ -35,13 +35,11 @@ const SCHEDULED_TIMESTAMP: &str = "batch.kubernetes.io/cronjob-scheduled-timesta
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const MANY_MISSED: usize = 100;
 
-static SKEW: LazyLock<HistogramVec> = LazyLock::new(|| {
-    histograms(
+static SKEW: LazyLock<Histogram> = LazyLock::new(|| {
+    histogram(
         "cronjob_controller_job_creation_skew_duration_seconds",
         "How long after their time Jobs were created.",
-        &[],
-        1.0,
-        10,
+        growing(1.0, 2.0, 10),
     )
 });
 
@@ -61,6 +59,7 @@ struct State {
 
 /// The controller.
 pub fn controller(factory: &Factory, client: &Client) -> Result<Box<dyn AnyController>> {
+    LazyLock::force(&SKEW);
     let (own, jobs) = (factory.informer::<CronJob>()?, factory.informer::<Job>()?);
     let is_news = |change: &Change<Job>| {
         let new = change.object();
@@ -222,8 +221,7 @@ impl Scheduler {
         }
         match writer.create(&Job::RESOURCE, &key.namespace, &manifest(cron, &key.name, time, zone)?) {
             Ok(job) => {
-                SKEW.with_label_values::<&str>(&[])
-                    .observe(job.created.unwrap_or(time).duration_since(time).as_secs_f64());
+                SKEW.observe(job.created.unwrap_or(time).duration_since(time).as_secs_f64());
                 writer.event(Normal, "SuccessfulCreate", &format!("Created job {}", key.name));
                 record(status, &job, true);
             }

@@ -17,6 +17,7 @@ use kcm_client::events::Severity;
 use kcm_client::{Client, Patch};
 use kcm_common::claiming::{Children, adopters};
 use kcm_common::notices::Notices;
+use kcm_common::outcomes::unless_gone;
 use kcm_informer::{Cached, Change, Factory, Informer, ObjectKey, Typed};
 use kcm_model::deployment::{Status, Strategy};
 use kcm_model::{Deployment, Pod, ReplicaSet};
@@ -186,9 +187,10 @@ fn write_status(
     }
     let (status, annotation) = (serde_json::to_value(status)?, json!({annotations::REVISION: revision}));
     let sections = [(&["status"][..], &status), (&["metadata", "annotations"], &annotation)];
-    match writer.update_sections(deployment, Some("status"), &sections[..1 + usize::from(revision.is_some())])
-    {
-        Err(error) if !error.is_not_found() => Err(error).context("cannot update the status"),
-        _ => Ok(()),
-    }
+    unless_gone(writer.update_sections(
+        deployment,
+        Some("status"),
+        &sections[..1 + usize::from(revision.is_some())],
+    ))
+    .context("cannot update the status")
 }

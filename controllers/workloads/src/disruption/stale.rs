@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use kcm_client::{Client, Patch};
+use kcm_common::outcomes::unless_gone;
 use kcm_informer::{Factory, Informer, ObjectKey, Typed};
 use kcm_model::Pod;
 use kcm_runtime::{AnyController, Next, Result, Task, TaskBuilder, Writer};
@@ -44,9 +45,7 @@ impl Task for Withdrawer {
             "lastTransitionTime": whole_second(now),
         });
         let patch = json!({"metadata": {"uid": pod.uid, "resourceVersion": pod.version.as_str()}, "status": {"conditions": [condition]}});
-        match writer.patch_all(&Pod::RESOURCE, Some("status"), &[(key, Patch::Strategic(patch))]).pop() {
-            Some(Err(error)) if !error.is_not_found() => Err(error.into()),
-            _ => Ok(Next::Idle),
-        }
+        let replies = writer.patch_all(&Pod::RESOURCE, Some("status"), &[(key, Patch::Strategic(patch))]);
+        replies.into_iter().try_for_each(unless_gone).map(|()| Next::Idle)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use kcm_client::{Client, Patch};
 use kcm_common::claiming::{Children, WITHOUT_FINALIZERS};
+use kcm_common::outcomes::unless_gone;
 use kcm_informer::{Cached, Change, Factory, Informer, ObjectKey, Typed, Uid};
 use kcm_model::job::TRACKING_FINALIZER;
 use kcm_model::{Job, Pod};
@@ -40,12 +41,11 @@ pub(super) fn remove<'a>(
     let patches: Vec<_> = tracked.iter().map(|pod| (&pod.meta.key, patch(pod))).collect();
     let mut outcome = Ok(());
     for (pod, reply) in tracked.iter().zip(writer.patch_all(&Pod::RESOURCE, None, &patches)) {
-        match reply {
-            Err(error) if !error.is_not_found() => {
-                outcome =
-                    Err(error).with_context(|| format!("cannot remove the finalizer of {}", pod.meta.key))
+        match unless_gone(reply) {
+            Ok(()) => free.push(pod),
+            failure => {
+                outcome = failure.with_context(|| format!("cannot remove the finalizer of {}", pod.meta.key))
             }
-            _ => free.push(pod),
         }
     }
     (free, outcome)

@@ -13,6 +13,7 @@ mod hpa_replicas_syncer;
 mod instance_sets;
 mod kinds;
 mod machines;
+mod metrics;
 mod nodes;
 mod overlap;
 mod pacing;

@@ -153,6 +153,9 @@ fn a_plugin_that_we_do_not_carry_gets_a_warning() {
         json!({"volumes": [{"name": "old", "flexVolume": {"driver": "example.com/flex"}}]}),
     );
     depot.await_event(&["Warning FailedAttachVolume: kcm does not attach FlexVolume", r#""old""#]);
+    depot.add_bound("share", json!({"csi": null, "azureFile": {"secretName": "a", "shareName": "a"}}));
+    depot.add_user("files", "a", "share");
+    depot.await_event(&["Warning FailedAttachVolume: kcm does not attach", &depot.named("share")]);
     depot.add_bound(
         "scrap",
         json!({"csi": null, "hostPath": {"path": "/tmp/scrap"}, "persistentVolumeReclaimPolicy": "Recycle"}),

@@ -17,7 +17,7 @@ use crate::depot::Depot;
 use crate::estate::Estate;
 use crate::scene::EMPTY_PLAN;
 
-fn start(estate: &Estate, program: Program) {
+pub fn start(estate: &Estate, program: Program) {
     let flags = estate.plane.kubeadm_flags();
     estate.start_program(program, &Vec::from_iter(flags.iter().map(String::as_str).chain(["-v=1"])));
 }
@@ -71,7 +71,7 @@ fn versions(estate: &Estate) -> BTreeSet<String> {
 }
 
 /// Gives work to the controllers that volumes and endpoints leave idle, and waits until it is done.
-fn furnish(depot: &Depot) {
+pub fn furnish(depot: &Depot) {
     depot.add_global(&ATTRIBUTE_CLASSES, "gold", json!({"driverName": "a", "parameters": {"a": "b"}}));
     let devices = json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu.example.com"}}]});
     depot.create(

@@ -1,8 +1,10 @@
 //! Attaching and detaching. The tests play the CSI driver and the kubelet.
 
+use std::time::{Duration, Instant};
+
 use kcm_client::Resource;
 use kcm_e2e::objects::{ATTACHMENTS, NODES, PODS, name};
-use kcm_e2e::{wait_eq, wait_for};
+use kcm_e2e::{Program, wait_eq, wait_for, wait_within};
 use serde_json::{Value, json};
 
 use crate::depot::{DRIVER, Depot, FLAGS};
@@ -78,6 +80,48 @@ fn a_shared_disk_is_on_both_nodes_and_leaves_with_a_finished_pod_or_a_dead_node(
     depot.estate.wait_for_metric(
         r#"attach_detach_controller_attachdetach_controller_forced_detaches{reason="out-of-service"} 1"#,
     );
+}
+
+#[test]
+fn a_mounted_disk_leaves_only_a_node_that_is_not_ready_and_only_after_six_minutes() {
+    let depot = Depot::own();
+    // In the order in which their clocks would run out.
+    let nodes = ["ready", "unsure", "lost"];
+    for node in nodes {
+        depot.add_host(node);
+        depot.add_bound(node, json!({}));
+        depot.add_user(node, node, node);
+        depot.attach(node);
+        wait_eq(|| depot.listed(node), [depot.disk(node)]);
+        depot.set_mounted(node, &[node]);
+    }
+    for node in &nodes[1..] {
+        let status = json!({"conditions": [{"type": "Ready", "status": "Unknown"}]});
+        depot.estate.set_status(&NODES, "", &depot.named(node), status);
+    }
+    depot.add_user("mystery", "unsure", "no-such-claim");
+    depot.add_host("slow");
+    depot.add_bound("slow", json!({}));
+    depot.add_user("slow", "slow", "slow");
+
+    let start = Instant::now();
+    nodes.iter().for_each(|node| depot.remove_pod(node));
+    let is_attached = |node| depot.attachments(node).iter().any(is_live);
+    wait_within(Duration::from_mins(8), || {
+        if is_attached("lost") { Err("still attached".to_owned()) } else { Ok(()) }
+    });
+    assert!(start.elapsed() >= Duration::from_mins(6), "detached after {:?}", start.elapsed());
+    depot.detach("lost");
+    depot.estate.wait_for_metric(
+        r#"attach_detach_controller_attachdetach_controller_forced_detaches{reason="timeout"} "#,
+    );
+    depot.await_event(&[
+        "Warning FailedAttachVolume",
+        "timed out waiting for external-attacher of csi.example.com",
+    ]);
+    assert!(is_attached("ready"));
+    // For all we know, the disk is that of the pod whose claim is missing.
+    assert!(is_attached("unsure") || Program::under_test() == Program::Upstream);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -9,7 +10,7 @@ use jiff::Timestamp;
 use kcm_client::Request;
 use kcm_e2e::objects::{SIGNING_REQUESTS, ago, name};
 use kcm_e2e::workloads::merged;
-use kcm_e2e::{Api, Program, User, wait_eq, wait_for};
+use kcm_e2e::{Api, Program, User, wait_eq, wait_for, wait_within};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -230,26 +231,14 @@ fn a_kubelet_is_approved_by_its_rights() {
 }
 
 #[test]
-fn signers_have_their_own_files_which_are_read_again_and_old_requests_go() {
+fn signers_have_their_own_files_which_are_read_again() {
     let office = Office(Estate::prepare());
     office.found("short", "-newkey ec -pkeyopt ec_paramgen_curve:P-384 -days 1");
-    let decided = [("Denied", 3700), ("Denied", 0)].map(|(r#type, age)| {
-        let name = office.submit_as(&office.0.api, "kube-apiserver-client", "/CN=a", &CLIENT, json!({}));
-        let conditions = json!({"status": {"conditions": [{"type": r#type, "status": "True", "lastUpdateTime": ago(age)}]}});
-        office.0.api.send(Request::replace(SIGNING_REQUESTS.object("", &name).join("approval"), &merged(office.get(&name), conditions)));
-        name
-    });
     let files = [
         office.file_flag("kube-apiserver-client-cert", "short.crt"),
         office.file_flag("kube-apiserver-client-key", "short.key"),
     ];
     office.0.start_manager(&[CONTROLLERS, &files[0], &files[1], "--cluster-signing-duration=48h"]);
-    // Upstream first looks before its cache is filled, and then once an hour.
-    wait_eq(
-        || decided.each_ref().map(|name| office.0.api.find(&SIGNING_REQUESTS, "", name).is_some()),
-        [Program::under_test() == Program::Upstream, true],
-    );
-    office.0.plane.kubectl(&["delete", "csr", &decided[0], "--ignore-not-found"]);
 
     let unserved = office.order("kube-apiserver-client-kubelet", NODE, &CLIENT, json!({}));
     let file = office.collect(&office.order("kube-apiserver-client", "/CN=a", &CLIENT, json!({})), "short");
@@ -288,4 +277,41 @@ fn an_oversized_request_holds_up_no_other() {
             "the request is larger than 256 KiB",
         );
     }
+}
+
+#[test]
+fn a_request_from_before_signers_had_names_is_signed_for_any_use() {
+    let office = Office::shared();
+    let usages = ["code signing", "server auth"];
+    let name = office.submit_as(&office.0.api, "legacy-upgrade", "/O=a/CN=old", &usages, json!({}));
+    // The server no longer takes a new request for this signer.
+    office.0.plane.edit_stored(
+        &format!("certificatesigningrequests/{name}"),
+        "legacy-upgrade",
+        "legacy-unknown",
+    );
+    office.0.plane.kubectl(&["certificate", "approve", &name]);
+    assert_eq!(
+        office.describe(&office.collect(&name, "signer")),
+        "subject=O=a,CN=old | Extended Key Usage: TLS Web Server Authentication, Code Signing | Basic Constraints: critical CA:FALSE"
+    );
+}
+
+/// Upstream first looks before its cache is filled, and then once an hour.
+#[test]
+fn old_requests_go_within_the_hour() {
+    let office = Office(Estate::prepare());
+    let [old, pending] = [(); 2]
+        .map(|()| office.submit_as(&office.0.api, "kube-apiserver-client", "/CN=a", &CLIENT, json!({})));
+    let conditions = json!({"status": {"conditions": [{"type": "Denied", "status": "True", "lastUpdateTime": ago(3700)}]}});
+    office.0.api.send(Request::replace(
+        SIGNING_REQUESTS.object("", &old).join("approval"),
+        &merged(office.get(&old), conditions),
+    ));
+    office.0.start_manager(&["--controllers=csrcleaner"]);
+    let minutes = if Program::under_test() == Program::Upstream { 65 } else { 2 };
+    wait_within(Duration::from_mins(minutes), || match &office.0.api.list(&SIGNING_REQUESTS, "")[..] {
+        [left] if name(left) == pending => Ok(()),
+        left => Err(format!("{} requests are left", left.len())),
+    });
 }
