@@ -11,7 +11,7 @@ use kcm_client::{
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::objects::{DEFINITIONS, definition};
+use crate::objects::{DEFINITIONS, definition, text};
 use crate::{runtime, wait_until};
 
 const BULK_CONCURRENCY: usize = 32;
@@ -112,9 +112,20 @@ impl Api {
 
     /// Watches a collection. The objects already there come first.
     pub fn watch(&self, resource: &Resource, namespace: &str) -> Watch {
+        // A list, since a watch that is closed among its first objects could not be resumed.
+        let mut list = self.send(Request::get(resource.collection(namespace)));
+        let version = text(&list["metadata"]["resourceVersion"]).parse().expect("no version");
+        let items: Vec<Value> = serde_json::from_value(list["items"].take()).expect("not a list");
+        let ready = items.into_iter().map(|item| (EventType::Present, item)).collect();
+        Watch { ready, ..self.watch_after(resource, namespace, version) }
+    }
+
+    /// Watches the changes of a collection that follow a resource version.
+    pub fn watch_after(&self, resource: &Resource, namespace: &str, version: u64) -> Watch {
         let request = Request::get(resource.collection(namespace));
-        let stream = runtime().block_on(self.0.watch(request.clone())).expect("cannot open a watch");
-        Watch { client: self.0.clone(), request, stream, ready: VecDeque::new(), newest: 0 }
+        let opening = self.0.watch(request.clone().query("resourceVersion", version));
+        let stream = runtime().block_on(opening).expect("cannot open a watch");
+        Watch { client: self.0.clone(), request, stream, ready: VecDeque::new(), newest: version }
     }
 }
 

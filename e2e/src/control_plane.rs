@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::objects::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, NAMESPACES, SERVICE_ACCOUNTS};
-use crate::{Api, Authority, Process, binary, pki, runtime, wait_within};
+use crate::{Api, Authority, Process, binary, output_of, pki, runtime, wait_within};
 
 const MANAGER: &str = "system:kube-controller-manager";
 
@@ -39,8 +39,9 @@ pub enum User {
 /// A running control plane.
 pub struct ControlPlane {
     api_server: Mutex<Option<Process>>,
-    _etcd: Process,
-    etcd_url: String,
+    etcd: Mutex<Option<Process>>,
+    /// For clients, and for peers.
+    etcd_urls: [String; 2],
     port: u16,
     more_flags: Vec<String>,
     token: String,
@@ -58,23 +59,17 @@ impl ControlPlane {
     /// Like [`ControlPlane::start`]. `prepare` can add files to the folder, and returns more flags for the server.
     pub fn start_with(prepare: impl FnOnce(&Self) -> Vec<String>) -> Self {
         let folder = tempfile::Builder::new().prefix("kcm-").tempdir().expect("cannot create a folder");
-        let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
-        let etcd = Process::start(
-            Command::new(binary("etcd"))
-                .current_dir(&folder)
-                .args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url])
-                .args(["--listen-peer-urls", &peer_url, "--quota-backend-bytes=8589934592"]),
-        );
         let mut plane = Self {
             more_flags: Vec::new(),
             api_server: Mutex::default(),
-            _etcd: etcd,
-            etcd_url,
+            etcd: Mutex::default(),
+            etcd_urls: [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port())),
             port: free_port(),
             token: uuid::Uuid::new_v4().to_string(),
             authority: Authority::new("kcm-e2e"),
             folder,
         };
+        plane.restart_etcd();
         let (server, account_key) = (plane.authority.server(), pki::new_key());
         plane.write("ca.crt", &plane.authority.certificate());
         plane.write("ca.key", &plane.authority.key());
@@ -224,13 +219,7 @@ impl ControlPlane {
             .env("KUBECONFIG", self.kubeconfig(User::Admin))
             .env("HOME", self.folder())
             .env("KUBECACHEDIR", "cache");
-        let output = command.args(arguments).output().expect("cannot run the program");
-        assert!(
-            output.status.success(),
-            "{program} {arguments:?}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        String::from_utf8_lossy(&output.stdout).into_owned()
+        output_of(command.args(arguments))
     }
 
     /// Registers a `group/version` as an aggregated API that is served on this port of this machine.
@@ -258,7 +247,7 @@ impl ControlPlane {
     pub fn edit_stored(&self, path: &str, from: &str, to: &str) {
         let call = |method: &str, body: Value| -> Value {
             let http = reqwest::Client::builder().no_proxy().build().expect("cannot build a client");
-            let request = http.post(format!("{}/v3/kv/{method}", self.etcd_url)).body(body.to_string());
+            let request = http.post(format!("{}/v3/kv/{method}", self.etcd_urls[0])).body(body.to_string());
             let reply = runtime().block_on(async { request.send().await?.error_for_status()?.bytes().await });
             serde_json::from_slice(&reply.expect("etcd refused")).expect("the reply is not JSON")
         };
@@ -271,6 +260,18 @@ impl ControlPlane {
         call("put", json!({"key": key, "value": BASE64_STANDARD.encode(bytes)}));
     }
 
+    /// Kills etcd if it is running, and starts it on the same data.
+    pub fn restart_etcd(&self) {
+        let (mut etcd, [clients, peers]) = (self.etcd.lock(), &self.etcd_urls);
+        etcd.take();
+        *etcd = Some(Process::start(
+            Command::new(binary("etcd"))
+                .current_dir(&self.folder)
+                .args(["--listen-client-urls", clients, "--advertise-client-urls", clients])
+                .args(["--listen-peer-urls", peers, "--quota-backend-bytes=8589934592"]),
+        ));
+    }
+
     /// Kills the API server and leaves etcd running.
     pub fn kill_api_server(&self) {
         self.api_server.lock().take();
@@ -278,11 +279,16 @@ impl ControlPlane {
 
     /// Starts the API server and waits until it is ready.
     pub fn start_api_server(&self) {
+        self.start_api_server_with(&[]);
+    }
+
+    /// Likewise, with more flags for this once.
+    pub fn start_api_server_with(&self, flags: &[&str]) {
         let mut server = Process::start(
             Command::new(binary("kube-apiserver"))
                 .current_dir(&self.folder)
                 .args([
-                    &format!("--etcd-servers={}", self.etcd_url),
+                    &format!("--etcd-servers={}", self.etcd_urls[0]),
                     &format!("--secure-port={}", self.port),
                     "--bind-address=127.0.0.1",
                     "--advertise-address=127.0.0.1",
@@ -298,7 +304,8 @@ impl ControlPlane {
                     "--service-account-key-file=sa.pub",
                     "--service-account-signing-key-file=sa.key",
                 ])
-                .args(&self.more_flags),
+                .args(&self.more_flags)
+                .args(flags),
         );
         let api = self.admin();
         wait_within(Duration::from_secs(180), || {

@@ -4,6 +4,7 @@
 
 mod api;
 mod control_plane;
+mod csi_driver;
 pub mod databases;
 mod fleet;
 mod heartbeats;
@@ -24,6 +25,7 @@ use std::sync::LazyLock;
 
 pub use api::{Api, Watch};
 pub use control_plane::{ControlPlane, User, free_port};
+pub use csi_driver::CsiDriver;
 pub use fleet::Fleet;
 pub use heartbeats::Heartbeats;
 pub use kubelet::{Conduct, Kubelet, LINGER};
@@ -31,8 +33,8 @@ pub use manager::Program;
 pub use metrics_server::MetricsServer;
 pub use peer::{Call, Peer};
 pub use pki::Authority;
-pub use process::Process;
-pub use wait::{wait_eq, wait_for, wait_until, wait_within};
+pub use process::{Process, output_of};
+pub use wait::{wait_eq, wait_eq_within, wait_for, wait_until, wait_within};
 
 /// The runtime for the harness's own I/O.
 pub fn runtime() -> &'static tokio::runtime::Handle {

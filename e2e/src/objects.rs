@@ -69,6 +69,29 @@ pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().expect("an object without a name")
 }
 
+/// Whether a pod is neither deleted nor finished.
+pub fn is_live(pod: &Value) -> bool {
+    pod["metadata"]["deletionTimestamp"].is_null()
+        && pod["status"]["phase"] != "Succeeded"
+        && pod["status"]["phase"] != "Failed"
+}
+
+/// Whether it is live and ready.
+pub fn is_ready(pod: &Value) -> bool {
+    is_live(pod) && condition_of(pod, "Ready")["status"] == "True"
+}
+
+/// An object's condition of one type, or null.
+pub fn condition_of(object: &Value, r#type: &str) -> Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == r#type).cloned().unwrap_or_default()
+}
+
+/// A string without its quotes; anything else as JSON.
+pub fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
 /// The time `seconds` ago, as the API spells it.
 pub fn ago(seconds: i64) -> String {
     format!("{:.0}", Timestamp::now() - jiff::SignedDuration::from_secs(seconds))

@@ -12,6 +12,14 @@ use tempfile::NamedTempFile;
 
 use crate::wait_for;
 
+/// Runs a command that must succeed, and returns what it printed.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
 /// A running program, killed when dropped.
 pub struct Process {
     child: Child,

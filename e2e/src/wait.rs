@@ -34,8 +34,18 @@ pub fn wait_until(what: &str, mut probe: impl FnMut() -> bool) {
 
 /// Polls until `probe` gives `expected`.
 #[track_caller]
-pub fn wait_eq<T: PartialEq<E> + Debug, E: Debug>(mut probe: impl FnMut() -> T, expected: E) {
-    wait_within(PATIENCE, || match probe() {
+pub fn wait_eq<T: PartialEq<E> + Debug, E: Debug>(probe: impl FnMut() -> T, expected: E) {
+    wait_eq_within(PATIENCE, probe, expected);
+}
+
+/// Like [`wait_eq`], for what takes minutes.
+#[track_caller]
+pub fn wait_eq_within<T: PartialEq<E> + Debug, E: Debug>(
+    limit: Duration,
+    mut probe: impl FnMut() -> T,
+    expected: E,
+) {
+    wait_within(limit, || match probe() {
         actual if actual == expected => Ok(()),
         actual => Err(format!("expected {expected:?}, last saw {actual:?}")),
     });

@@ -100,6 +100,11 @@ impl Proxy {
         self.state.seen.lock().iter().filter(|seen| filter(seen)).cloned().collect()
     }
 
+    /// Whether `filter` passes any request so far.
+    pub fn any(&self, filter: impl Fn(&Seen) -> bool) -> bool {
+        self.state.seen.lock().iter().any(filter)
+    }
+
     /// Lets `rule` decide about every request from now on.
     pub fn intercept(&self, rule: impl FnMut(&Seen) -> Action + Send + 'static) {
         *self.state.rule.lock() = Box::new(rule);

@@ -4,21 +4,20 @@ use std::ops::Deref;
 use std::sync::Weak;
 
 use kcm_client::Resource;
-use kcm_e2e::objects::{ATTACHMENTS, CLAIMS, NODES, PODS, STORAGE_CLASSES, VOLUMES, name};
+use kcm_e2e::objects::{ATTACHMENTS, CLAIMS, NODES, PODS, STORAGE_CLASSES, VOLUMES, name, text};
 use kcm_e2e::workloads::merged;
 use kcm_e2e::{wait_eq, wait_for};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::estate::{Estate, HOLD, Plot, share};
-use crate::works::text;
 
 pub const FLAGS: [&str; 2] = [
     "--controllers=persistentvolume-binder,attachdetach,persistentvolume-expander,ephemeral-volume,pvc-protection,pv-protection,\
      volumeattributesclass-protection-controller,resourceclaim-controller",
     "--pvclaimbinder-sync-period=1s",
 ];
-pub const DRIVER: &str = "csi.example.com";
+pub const DRIVER: &str = kcm_e2e::CsiDriver::NAME;
 
 pub struct Depot(pub Plot);
 

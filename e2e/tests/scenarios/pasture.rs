@@ -3,12 +3,11 @@
 use std::ops::Deref;
 use std::time::Duration;
 
-use kcm_e2e::objects::{NODES, PODS, ago, name};
+use kcm_e2e::objects::{NODES, PODS, ago, condition_of, is_live, is_ready, name, text};
 use kcm_e2e::{Fleet, Heartbeats, wait_eq};
 use serde_json::{Value, json};
 
 use crate::estate::{Estate, Plot};
-use crate::works::{condition_of, is_live, is_ready, text};
 
 /// The grace is long enough for the heartbeats of a loaded machine.
 pub const BRISK: [&str; 4] = [

@@ -3,31 +3,11 @@
 use std::collections::BTreeMap;
 
 use kcm_client::{EventType, Resource};
-use kcm_e2e::objects::{self, EVENTS, PODS, ago, name};
+use kcm_e2e::objects::{self, EVENTS, PODS, ago, condition_of, is_live, name, text};
 use kcm_e2e::{Fleet, Watch, wait_eq, wait_for};
 use serde_json::{Value, json};
 
 use crate::estate::Plot;
-
-pub fn is_live(pod: &Value) -> bool {
-    pod["metadata"]["deletionTimestamp"].is_null()
-        && pod["status"]["phase"] != "Succeeded"
-        && pod["status"]["phase"] != "Failed"
-}
-
-pub fn is_ready(pod: &Value) -> bool {
-    is_live(pod) && condition_of(pod, "Ready")["status"] == "True"
-}
-
-pub fn condition_of(object: &Value, r#type: &str) -> Value {
-    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.find(|condition| condition["type"] == r#type).cloned().unwrap_or_default()
-}
-
-/// A string without its quotes; anything else as JSON.
-pub fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-}
 
 /// The tag of the image of a pod or a template.
 pub fn tag(pod: &Value) -> String {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kcm_client::{Request, Resource};
-use kcm_e2e::objects::{CLAIMS, NAMESPACES, PODS, SERVICE_ACCOUNTS, ago, name};
+use kcm_e2e::objects::{CLAIMS, NAMESPACES, PODS, SERVICE_ACCOUNTS, ago, is_live, is_ready, name, text};
 use kcm_e2e::workloads::{
     AUTOSCALERS, BUDGETS, DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, REVISIONS, STATEFUL_SETS,
 };
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::estate::{Estate, Plot};
 use crate::scene::EMPTY_PLAN;
-use crate::works::{is_live, is_ready, tag, text};
+use crate::works::tag;
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/chart");
 const ROLLED: [Resource; 3] = [DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS];

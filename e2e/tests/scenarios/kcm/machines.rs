@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use kcm_client::{Patch, Request, Resource};
-use kcm_e2e::objects::{NODES, ago, name, reference};
+use kcm_e2e::objects::{NODES, ago, is_live, name, reference, text};
 use kcm_e2e::proxy::Action;
 use kcm_e2e::workloads::merged;
 use kcm_e2e::{Program, User, wait_eq, wait_for, wait_until};
@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 use crate::addon::{Addon, define, forbid_writing, writes};
 use crate::estate::{Estate, HOLD, Plot, share};
 use crate::scene::EMPTY_PLAN;
-use crate::works::{is_live, text};
 
 const NAME: &str = "machinedeployment";
 const API: &str = "cluster.k8s.io/v1alpha1";

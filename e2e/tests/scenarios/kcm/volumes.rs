@@ -1,12 +1,11 @@
 //! Nothing is done to a volume on the word of a stale cache.
 
-use kcm_e2e::objects::{CLAIMS, VOLUMES, name};
+use kcm_e2e::objects::{CLAIMS, VOLUMES, is_live, name};
 use kcm_e2e::proxy::{Action, Gate, Seen};
 use kcm_e2e::{wait_eq, wait_until};
 use serde_json::json;
 
 use crate::depot::Depot;
-use crate::works::is_live;
 
 #[track_caller]
 fn await_more(depot: &Depot, count: usize, is_counted: impl Fn(&Seen) -> bool) {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use kcm_client::Resource;
-use kcm_e2e::objects::NODES;
+use kcm_e2e::objects::{NODES, text};
 use kcm_e2e::workloads::{DAEMON_SETS, DEPLOYMENTS, STATEFUL_SETS, app, merged};
 use kcm_e2e::{Program, User, wait_eq, wait_for, wait_until};
 use parking_lot::Mutex;
@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 use crate::addon::{Addon, define, forbid_writing, writes};
 use crate::estate::{Estate, Plot, share};
 use crate::scene::EMPTY_PLAN;
-use crate::works::text;
 
 const NAME: &str = "vpa-butler";
 const VPAS: Resource =

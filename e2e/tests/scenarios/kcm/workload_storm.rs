@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kcm_client::Resource;
-use kcm_e2e::objects::{CLAIMS, PODS, name};
+use kcm_e2e::objects::{CLAIMS, PODS, is_live, is_ready, name, text};
 use kcm_e2e::workloads::{
     DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, REVISIONS, STATEFUL_SETS, app, claim_templates, job,
 };
@@ -11,7 +11,7 @@ use kcm_e2e::{Program, wait_eq, wait_for};
 use serde_json::{Value, json};
 
 use crate::estate::{Estate, Plot};
-use crate::works::{Film, is_live, is_ready, tag, text};
+use crate::works::{Film, tag};
 
 const ROUNDS: usize = 6;
 const STEPS: usize = 6;

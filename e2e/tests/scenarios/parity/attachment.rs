@@ -3,12 +3,11 @@
 use std::time::{Duration, Instant};
 
 use kcm_client::Resource;
-use kcm_e2e::objects::{ATTACHMENTS, NODES, PODS, name};
-use kcm_e2e::{Program, wait_eq, wait_for, wait_within};
+use kcm_e2e::objects::{ATTACHMENTS, NODES, PODS, is_live, name, text};
+use kcm_e2e::{Program, wait_eq, wait_eq_within, wait_for};
 use serde_json::{Value, json};
 
 use crate::depot::{DRIVER, Depot, FLAGS};
-use crate::works::{is_live, text};
 
 #[test]
 fn a_disk_moves_only_once_it_is_unmounted_and_detached_also_across_a_restart() {
@@ -107,9 +106,7 @@ fn a_mounted_disk_leaves_only_a_node_that_is_not_ready_and_only_after_six_minute
     let start = Instant::now();
     nodes.iter().for_each(|node| depot.remove_pod(node));
     let is_attached = |node| depot.attachments(node).iter().any(is_live);
-    wait_within(Duration::from_mins(8), || {
-        if is_attached("lost") { Err("still attached".to_owned()) } else { Ok(()) }
-    });
+    wait_eq_within(Duration::from_mins(8), || is_attached("lost"), false);
     assert!(start.elapsed() >= Duration::from_mins(6), "detached after {:?}", start.elapsed());
     depot.detach("lost");
     depot.estate.wait_for_metric(

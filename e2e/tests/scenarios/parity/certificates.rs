@@ -8,14 +8,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use kcm_client::Request;
-use kcm_e2e::objects::{SIGNING_REQUESTS, ago, name};
+use kcm_e2e::objects::{SIGNING_REQUESTS, ago, condition_of, name, text};
 use kcm_e2e::workloads::merged;
-use kcm_e2e::{Api, Program, User, wait_eq, wait_for, wait_within};
+use kcm_e2e::{Api, Program, User, output_of, wait_eq, wait_eq_within, wait_for};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::estate::{Estate, share};
-use crate::works::{condition_of, text};
 
 const CONTROLLERS: &str = "--controllers=csrapproving,csrsigning,csrcleaner";
 const NODE: &str = "/O=system:nodes/CN=system:node:a";
@@ -42,13 +41,7 @@ impl Office {
     /// `line` is split at spaces.
     #[track_caller]
     fn openssl(&self, line: &str) -> String {
-        let output = Command::new("openssl")
-            .current_dir(self.0.plane.folder())
-            .args(line.split_whitespace())
-            .output()
-            .expect("cannot run openssl");
-        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
+        output_of(Command::new("openssl").current_dir(self.0.plane.folder()).args(line.split_whitespace()))
     }
 
     fn found(&self, name: &str, options: &str) {
@@ -310,8 +303,7 @@ fn old_requests_go_within_the_hour() {
     ));
     office.0.start_manager(&["--controllers=csrcleaner"]);
     let minutes = if Program::under_test() == Program::Upstream { 65 } else { 2 };
-    wait_within(Duration::from_mins(minutes), || match &office.0.api.list(&SIGNING_REQUESTS, "")[..] {
-        [left] if name(left) == pending => Ok(()),
-        left => Err(format!("{} requests are left", left.len())),
-    });
+    let left =
+        || Vec::from_iter(office.0.api.list(&SIGNING_REQUESTS, "").iter().map(|own| name(own).to_owned()));
+    wait_eq_within(Duration::from_mins(minutes), left, [pending]);
 }

@@ -1,12 +1,12 @@
 //! DaemonSets, each on nodes of its own.
 
-use kcm_e2e::objects::{NODES, PODS};
+use kcm_e2e::objects::{NODES, PODS, is_live, is_ready, text};
 use kcm_e2e::wait_eq;
 use kcm_e2e::workloads::{DAEMON_SETS, REVISIONS, app, merged};
 use serde_json::{Value, json};
 
 use crate::estate::{Estate, Plot};
-use crate::works::{is_live, is_ready, tag, text};
+use crate::works::tag;
 
 const AGENT: &str = "daemonset/agent";
 

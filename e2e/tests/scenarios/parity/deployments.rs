@@ -1,12 +1,12 @@
 //! Deployments, driven by kubectl.
 
-use kcm_e2e::objects::{PODS, QUOTAS, name};
+use kcm_e2e::objects::{PODS, QUOTAS, condition_of, is_ready, name, text};
 use kcm_e2e::workloads::{DEPLOYMENTS, REPLICA_SETS, app};
 use kcm_e2e::{LINGER, wait_eq, wait_until};
 use serde_json::{Value, json};
 
 use crate::estate::{Estate, Plot};
-use crate::works::{condition_of, is_ready, tag, text};
+use crate::works::tag;
 
 const WEB: &str = "deployment/web";
 

@@ -1,12 +1,11 @@
 //! PodDisruptionBudgets, and `kubectl drain`.
 
 use kcm_client::{Patch, Request};
-use kcm_e2e::objects::{self, PODS, ago, name};
+use kcm_e2e::objects::{self, PODS, ago, is_ready, name, text};
 use kcm_e2e::workloads::{BUDGETS, DEPLOYMENTS, JOBS, STATEFUL_SETS, app, job, merged};
 use serde_json::{Value, json};
 
 use crate::estate::Estate;
-use crate::works::{is_ready, text};
 
 #[test]
 fn a_drain_never_takes_more_than_the_budget_allows() {

@@ -3,14 +3,15 @@
 use std::sync::Weak;
 
 use kcm_client::Request;
-use kcm_e2e::objects::{ENDPOINTS, NODES, PODS, SERVICE_RANGES, SERVICES, SLICES, ago, name, running_status};
+use kcm_e2e::objects::{
+    ENDPOINTS, NODES, PODS, SERVICE_RANGES, SERVICES, SLICES, ago, name, running_status, text,
+};
 use kcm_e2e::workloads::merged;
 use kcm_e2e::{ControlPlane, Fleet, wait_eq, wait_until};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::estate::{Estate, Plot, share};
-use crate::works::text;
 
 const NONE: [&str; 0] = [];
 

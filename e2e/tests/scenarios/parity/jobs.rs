@@ -1,12 +1,11 @@
 //! Jobs, and their time to live.
 
-use kcm_e2e::objects::{PODS, name};
+use kcm_e2e::objects::{PODS, condition_of, is_live, name, text};
 use kcm_e2e::workloads::{JOBS, job};
 use kcm_e2e::{LINGER, wait_eq, wait_for};
 use serde_json::{Value, json};
 
 use crate::estate::{Estate, Plot};
-use crate::works::{condition_of, is_live, text};
 
 const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 

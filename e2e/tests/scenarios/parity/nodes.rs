@@ -1,12 +1,11 @@
 //! The health of nodes, evictions, address ranges and the TTL.
 
-use kcm_e2e::objects::{NODES, PODS};
+use kcm_e2e::objects::{NODES, PODS, condition_of, text};
 use kcm_e2e::{wait_eq, wait_for};
 use serde_json::{Value, json};
 
 use crate::estate::Estate;
 use crate::pasture::Pasture;
-use crate::works::{condition_of, text};
 
 const NONE: [&str; 0] = [];
 

@@ -1,11 +1,10 @@
 //! The warnings in the status of a ValidatingAdmissionPolicy.
 
-use kcm_e2e::objects::ADMISSION_POLICIES;
+use kcm_e2e::objects::{ADMISSION_POLICIES, text};
 use kcm_e2e::wait_for;
 use serde_json::{Value, json};
 
 use crate::estate::Estate;
-use crate::works::text;
 
 /// Expressions about a Deployment, each with the column and the message of its first fault.
 const CASES: &[(&str, &str)] = &[

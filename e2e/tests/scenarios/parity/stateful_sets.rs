@@ -1,12 +1,11 @@
 //! StatefulSets and their claims.
 
-use kcm_e2e::objects::{CLAIMS, PODS, name};
+use kcm_e2e::objects::{CLAIMS, PODS, is_ready, name};
 use kcm_e2e::workloads::{REVISIONS, STATEFUL_SETS, app, claim_templates, merged};
 use kcm_e2e::{LINGER, wait_eq, wait_until};
 use serde_json::{Value, json};
 
 use crate::estate::{Estate, Plot};
-use crate::works::is_ready;
 
 const DB: &str = "statefulset/db";
 

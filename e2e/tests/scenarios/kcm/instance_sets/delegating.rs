@@ -25,7 +25,7 @@ fn case_19_scaling_in_tells_the_instance_why_it_goes() {
         .filter(|(_, instance)| name(instance) == "db-2")
         .take_while(|(event, _)| *event != EventType::Deleted);
     let mut states = Vec::from_iter(
-        history.map(|(_, last)| (last["spec"]["scaledDown"] == true, crate::works::is_live(&last))),
+        history.map(|(_, last)| (last["spec"]["scaledDown"] == true, kcm_e2e::objects::is_live(&last))),
     );
     states.dedup();
     assert_eq!(states, [(false, true), (true, true), (true, false)]);

@@ -13,7 +13,7 @@ use std::sync::{Arc, Weak};
 
 use kcm_client::Resource;
 use kcm_e2e::databases::{Hosts, INSTANCES, SETS, Start, status_here};
-use kcm_e2e::objects::{PODS, name};
+use kcm_e2e::objects::{PODS, name, text};
 use kcm_e2e::workloads::merged;
 use kcm_e2e::{Program, User, wait_eq, wait_for};
 use parking_lot::Mutex;
@@ -22,7 +22,6 @@ use serde_json::{Value, json};
 use crate::addon::{Addon, define, writes};
 use crate::estate::{Estate, Plot, share};
 use crate::scene::EMPTY_PLAN;
-use crate::works::text;
 
 const NAME: &str = "instanceset";
 const PLAIN: Start = Start::AtOnce(|_| None);

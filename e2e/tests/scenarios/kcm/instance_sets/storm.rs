@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use kcm_client::{Patch, Request};
 use kcm_e2e::databases::{ROLE, runs_its_images};
-use kcm_e2e::objects::CLAIMS;
+use kcm_e2e::objects::{CLAIMS, is_live, is_ready};
 use kcm_e2e::wait_until;
 
 use super::*;
-use crate::works::{is_live, is_ready};
 
 const STEPS: usize = 40;
 /// These are always wanted, so only an update can disturb them.

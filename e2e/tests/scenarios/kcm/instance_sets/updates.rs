@@ -184,7 +184,7 @@ fn case_13_waves_follow_the_roles() {
                 String::from_iter(
                     farm.list(&PODS)
                         .iter()
-                        .filter(|pod| !crate::works::is_live(pod))
+                        .filter(|pod| !kcm_e2e::objects::is_live(pod))
                         .map(|pod| &name(pod)[3..]),
                 )
             };
@@ -240,7 +240,7 @@ fn case_15_strict_in_place_refuses_to_recreate_and_resizes_where_it_may() {
         json!({"limits": {"cpu": "2"}, "requests": {"cpu": "2"}})
     );
     let restriction =
-        crate::works::condition_of(&farm.find(&SETS, "db").unwrap(), "InstanceUpdateRestricted");
+        kcm_e2e::objects::condition_of(&farm.find(&SETS, "db").unwrap(), "InstanceUpdateRestricted");
     assert_eq!((farm.uids(&PODS), restriction), (pods, Value::Null));
 }
 
