@@ -3,7 +3,7 @@
 # Usage: get-binaries.sh FOLDER   (where to put them if they have to be fetched)
 set -euo pipefail
 
-kubernetes_version=1.34.3
+kubernetes_version=${KCM_KUBERNETES_VERSION:-1.34.3}
 etcd_version=3.5.16
 helm_version=3.19.0
 kubernetes_url=${KCM_KUBERNETES_URL:-https://dl.k8s.io/release}
@@ -60,8 +60,8 @@ if [ ! -e "$target/complete" ] || [ ! -e "$target/bin/helm" ]; then
   echo "Fetching Kubernetes $kubernetes_version, etcd and Helm into $target" >&2
   rm -rf "$target"
   if conda=$(command -v micromamba || command -v conda); then
-    "$conda" create -y -q -p "$target" --override-channels -c conda-forge "kubernetes=$kubernetes_version" etcd \
-      "kubernetes-helm=${helm_version%%.*}" >&2
+    "$conda" create -y -q -p "$target" --override-channels -c conda-forge etcd \
+      kubernetes-{server,client}="$kubernetes_version" "kubernetes-helm=${helm_version%%.*}" >&2
   else
     from_releases
   fi

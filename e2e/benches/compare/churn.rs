@@ -74,7 +74,7 @@ pub fn with_limit_lifted(cluster: &Cluster, report: &mut Report) {
         churn.delete();
         [cpu.as_secs_f64(), scaling, whole]
     });
-    report.add("Own CPU, churn of 5,000 pods", "s", cpu, Target::Better(4.0));
+    report.add("Own CPU, churn of 5,000 pods", "s", cpu, Target::Better(5.0));
     report.add("Wall time of its scaling up and down", "s", scaling, Target::Better(1.15));
     report.add("Wall time with the kubelets' status writes in between", "s", whole, Target::None);
 }

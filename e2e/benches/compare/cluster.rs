@@ -5,21 +5,45 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use kcm_client::{Request, Resource};
-use kcm_e2e::objects::{NODES, PODS, RCS, dangling, owned};
-use kcm_e2e::{Api, ControlPlane, Process, Program, User, Watch, wait_until};
+use kcm_e2e::objects::{PODS, RCS, dangling, owned};
+use kcm_e2e::{Api, ControlPlane, Fleet, Heartbeats, Process, Program, User, Watch, wait_until};
+use serde_json::json;
 
 use crate::workload;
 
+const HEARTBEAT: Duration = Duration::from_secs(10);
+const FLEET_SIZE: usize = 30;
+
 pub struct Cluster {
     pub api: Api,
+    heartbeats: Heartbeats,
     pub plane: ControlPlane,
 }
 
 impl Cluster {
     pub fn start() -> Self {
         let plane = ControlPlane::start();
-        plane.admin().create(&NODES, "", &serde_json::json!({"metadata": {"name": workload::NODE}}));
-        Self { api: plane.admin(), plane }
+        let cluster =
+            Self { api: plane.admin(), heartbeats: Heartbeats::start(&plane.admin(), [], HEARTBEAT), plane };
+        cluster.add_node(workload::NODE);
+        cluster
+    }
+
+    /// Adds a ready node that only takes the pods which name it.
+    pub fn add_node(&self, name: &str) {
+        Fleet::add_node(&self.api, name, json!({}), json!([{"key": "reserved", "effect": "NoSchedule"}]));
+        self.keep_alive([name.to_owned()]);
+    }
+
+    /// Has these nodes renew their Leases from now on.
+    pub fn keep_alive(&self, nodes: impl IntoIterator<Item = String>) {
+        nodes.into_iter().for_each(|node| self.heartbeats.set(&node, true));
+    }
+
+    /// Starts the scheduler, and nodes for it.
+    pub fn start_fleet(&self) -> Fleet {
+        self.keep_alive((0..FLEET_SIZE).map(|number| format!("node-{number}")));
+        Fleet::start(&self.plane, FLEET_SIZE)
     }
 
     /// Starts a manager and waits for its first pod. Returns it with the time that took.
@@ -44,9 +68,8 @@ impl Cluster {
 
     /// Starts a manager that stands for election on the Lease in `namespace`.
     pub fn candidate(&self, program: Program, kubeconfig: &Path, namespace: &str, flags: &[&str]) -> Process {
-        let mut common = self.plane.housekeeping_flags();
+        let mut common = self.plane.kubeadm_flags();
         common.extend([
-            kcm_e2e::workloads::CONTROLLERS.to_owned(),
             "--leader-elect=true".to_owned(),
             format!("--leader-elect-resource-namespace={namespace}"),
         ]);

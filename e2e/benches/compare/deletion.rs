@@ -1,22 +1,20 @@
 //! Cascading deletion, and namespaces that come and go.
 
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use kcm_client::{Accept, Path, Request, Resource};
+use kcm_client::{Path, Request, Resource};
+use kcm_e2e::Program;
 use kcm_e2e::objects::{CONFIG_MAPS, NAMESPACES, PODS, SECRETS, SERVICE_ACCOUNTS};
-use kcm_e2e::{Program, runtime};
 use serde_json::json;
 
 use crate::churn::Churn;
 use crate::cluster::Cluster;
 use crate::report::{Report, Target};
+use crate::waiting::{count, poll_until};
 
 const CONTROLLERS: usize = 50;
 const PODS_EACH: usize = 100;
 const NAMESPACE_COUNT: usize = 1000;
-/// Polling costs the server less than a second watch of the same objects would.
-const POLL: Duration = Duration::from_millis(100);
 
 pub fn of_pods(cluster: &Cluster, report: &mut Report) {
     let [seconds, requests] = report.compare("Cascading deletion of 5,000 pods", |program| {
@@ -76,22 +74,6 @@ pub fn of_namespaces(cluster: &Cluster, report: &mut Report) {
         [start.elapsed().as_secs_f64()]
     });
     report.add("1,000 namespaces created, furnished and deleted", "s", seconds, Target::Better(1.0));
-}
-
-pub fn count(cluster: &Cluster, list: &Request) -> usize {
-    let read =
-        async { cluster.api.client().list(&list.clone().accept(Accept::Metadata)).await?.collect().await };
-    runtime().block_on(read).expect("cannot list").len()
-}
-
-/// Lists until there are `expected` items, and returns how often it did.
-pub fn poll_until(cluster: &Cluster, list: &Request, expected: usize) -> usize {
-    let mut polls = 1;
-    while count(cluster, list) != expected {
-        thread::sleep(POLL);
-        polls += 1;
-    }
-    polls
 }
 
 /// The server's count of all finished requests for pods and ReplicationControllers.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kcm_client::{Request, Resource};
 use kcm_e2e::databases::{Hosts, INSTANCES, SETS, Start};
-use kcm_e2e::objects::{NODES, SECRETS};
+use kcm_e2e::objects::SECRETS;
 use kcm_e2e::proxy::{Protocol, Proxy};
 use kcm_e2e::workloads::{STATEFUL_SETS, claim_templates};
 use kcm_e2e::{Program, definitions};
@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::report::Report;
-use crate::workloads::{await_all, template, time};
+use crate::waiting::{await_all, time};
+use crate::workloads::template;
 
 const COUNT: usize = 500;
 const ADDON: &[&str] = &["--controllers=instanceset"];
@@ -39,7 +40,7 @@ fn converge(cluster: &Cluster, resource: &Resource) -> (String, f64) {
         cluster.plane.kubectl(&["create", "-f", &file]);
     }
     [SETS, INSTANCES].iter().for_each(|resource| cluster.api.await_served(resource));
-    cluster.api.create(&NODES, "", &json!({"metadata": {"name": "stand-in"}}));
+    cluster.add_node("stand-in");
     let (manager, _) = cluster.start_manager(Program::Kcm, ADDON);
     cluster.await_collector(&[SECRETS]);
     let namespace = cluster.plane.namespace("databases");
@@ -62,7 +63,7 @@ pub fn beside_stateful_sets(cluster: &Cluster, report: &mut Report) {
     let times = report.measure("500 sets of each kind", || {
         [STATEFUL_SETS, SETS].map(|resource| converge(&Cluster::start(), &resource).1)
     });
-    report.add_multiple("500 InstanceSets of 3 become available, against 500 StatefulSets", times, 2.0);
+    report.add_multiple("500 InstanceSets of 3 become available, against 500 StatefulSets", "s", times, 2.0);
 
     let ((namespace, _), proxy) =
         (converge(cluster, &SETS), Proxy::start(&cluster.plane, "", Protocol::Http2));

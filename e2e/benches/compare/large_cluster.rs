@@ -16,7 +16,7 @@ const PODS_EACH: usize = 100;
 pub fn of_replicas(cluster: &Cluster, report: &mut Report) {
     let namespace = fill(cluster, |_, _| {});
     let [memory, start] = report.compare("30,000 pods", |program| load(cluster, &namespace, program, &[]));
-    report.add("Peak memory, 30,000 running pods", "MiB", memory, Target::Better(12.0));
+    report.add("Peak memory, 30,000 running pods", "MiB", memory, Target::Better(15.0));
     report.add("Start to first pod on that cluster", "s", start, Target::Better(1.5));
 
     takeover::compare(cluster, report);

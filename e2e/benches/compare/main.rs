@@ -1,6 +1,7 @@
 //! Runs kube-controller-manager and `kcm` in turn on the same work, and reports the ratios.
 
 mod addons;
+mod binding;
 mod chart;
 mod churn;
 mod cluster;
@@ -11,7 +12,10 @@ mod large_cluster;
 mod latency;
 mod other_kinds;
 mod report;
+mod scale;
+mod shop;
 mod takeover;
+mod waiting;
 mod workload;
 mod workloads;
 
@@ -60,6 +64,7 @@ enum Part {
     History,
     Whole,
     Binding,
+    Scale,
     Addons,
     Butler,
     Databases,
@@ -67,27 +72,28 @@ enum Part {
 
 impl Part {
     fn run(self, runs: usize) -> Report {
-        let (cluster, mut report) = (Cluster::start(), Report::new(runs));
+        let (cluster, mut report) = (Cluster::start, Report::new(runs));
         match self {
-            Self::Large => large_cluster::of_replicas(&cluster, &mut report),
-            Self::Latency => latency::of_replacement(&cluster, &mut report),
-            Self::Distinct => large_cluster::of_distinct_pods(&cluster, &mut report),
-            Self::Churn => churn::with_limit_lifted(&cluster, &mut report),
-            Self::Defaults => churn::at_default_flags(&cluster, &mut report),
-            Self::Rounds => churn::over_ten_rounds(&cluster, &mut report),
-            Self::Cascade => deletion::of_pods(&cluster, &mut report),
-            Self::Namespaces => deletion::of_namespaces(&cluster, &mut report),
-            Self::Payloads => other_kinds::with_large_payloads(&cluster, &mut report),
-            Self::Custom => other_kinds::with_custom_resources(&cluster, &mut report),
-            Self::Rolling => workloads::rolling(&cluster, &mut report),
-            Self::Strangers => workloads::among_strangers(&cluster, &mut report),
-            Self::Job => workloads::large_job(&cluster, &mut report),
-            Self::History => workloads::with_history(&cluster, &mut report),
-            Self::Whole => infrastructure::on_a_large_cluster(&cluster, &mut report),
-            Self::Binding => infrastructure::binding(&mut report),
-            Self::Addons => addons::on_the_large_cluster(&cluster, &mut report),
-            Self::Butler => addons::at_work(&cluster, &mut report),
-            Self::Databases => instance_sets::beside_stateful_sets(&cluster, &mut report),
+            Self::Large => large_cluster::of_replicas(&cluster(), &mut report),
+            Self::Latency => latency::of_replacement(&cluster(), &mut report),
+            Self::Distinct => large_cluster::of_distinct_pods(&cluster(), &mut report),
+            Self::Churn => churn::with_limit_lifted(&cluster(), &mut report),
+            Self::Defaults => churn::at_default_flags(&cluster(), &mut report),
+            Self::Rounds => churn::over_ten_rounds(&cluster(), &mut report),
+            Self::Cascade => deletion::of_pods(&cluster(), &mut report),
+            Self::Namespaces => deletion::of_namespaces(&cluster(), &mut report),
+            Self::Payloads => other_kinds::with_large_payloads(&cluster(), &mut report),
+            Self::Custom => other_kinds::with_custom_resources(&cluster(), &mut report),
+            Self::Rolling => workloads::rolling(&cluster(), &mut report),
+            Self::Strangers => workloads::among_strangers(&cluster(), &mut report),
+            Self::Job => workloads::large_job(&cluster(), &mut report),
+            Self::History => workloads::with_history(&cluster(), &mut report),
+            Self::Whole => infrastructure::on_a_large_cluster(&cluster(), &mut report),
+            Self::Binding => binding::of_claims(&mut report),
+            Self::Scale => scale::tenfold(&mut report),
+            Self::Addons => addons::on_the_large_cluster(&cluster(), &mut report),
+            Self::Butler => addons::at_work(&cluster(), &mut report),
+            Self::Databases => instance_sets::beside_stateful_sets(&cluster(), &mut report),
         }
         report
     }

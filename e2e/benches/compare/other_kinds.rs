@@ -40,7 +40,7 @@ pub fn with_large_payloads(cluster: &Cluster, report: &mut Report) {
     cluster.api.send_all((0..PAYLOADS).map(create), || bar.inc(1));
     bar.finish();
     let after = peak(cluster, report, "1,000 Secrets and ConfigMaps", &resources);
-    report.add("Peak memory, empty cluster", "MiB", before, Target::None);
+    report.add("Peak memory, empty cluster", "MiB", before, Target::Under(25.0));
     report.add_increase(
         "Peak memory with 1,000 Secrets and ConfigMaps of 512 KiB",
         "MiB",

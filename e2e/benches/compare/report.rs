@@ -143,9 +143,10 @@ impl Report {
         ]);
     }
 
-    /// Two kinds of work under `kcm`, of which the second may take `most` times as long.
-    pub fn add_multiple(&mut self, work: &str, [first, second]: [f64; 2], most: f64) {
-        let ours = format!("{} against {} ({:.2}×)", amount(second, "s"), amount(first, "s"), second / first);
+    /// Two kinds of work under `kcm`, of which the second may take `most` times as much.
+    pub fn add_multiple(&mut self, work: &str, unit: &str, [first, second]: [f64; 2], most: f64) {
+        let ours =
+            format!("{} against {} ({:.2}×)", amount(second, unit), amount(first, unit), second / first);
         self.add_row([work, "", &ours, "", &format!("{most}×: {}", verdict(second <= most * first))]);
     }
 

@@ -62,3 +62,14 @@ pub fn make_distinct(pod: &mut Value, number: usize) {
         container["resources"]["limits"]["memory"] = format!("{}Ki", 524_289 + number).into();
     }
 }
+
+/// Like [`controller`], with one plain container, for clusters that the API server could not otherwise hold.
+pub fn small_controller(name: &str, replicas: usize) -> Value {
+    let mut controller = controller(name, replicas);
+    let spec = &mut controller["spec"]["template"]["spec"];
+    let app = &spec["containers"][0];
+    let container =
+        json!({"name": "app", "image": app["image"], "ports": app["ports"], "resources": app["resources"]});
+    *spec = json!({"automountServiceAccountToken": false, "containers": [container]});
+    controller
+}

@@ -1,21 +1,19 @@
 //! Deployments and Jobs, with the real scheduler and stand-in kubelets.
 
-use std::collections::HashSet;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use kcm_client::{Patch, Request, Resource};
+use kcm_client::{Patch, Request};
 use kcm_e2e::objects::{PODS, SECRETS, name, reference};
 use kcm_e2e::workloads::{DEPLOYMENTS, JOBS, REPLICA_SETS, merged};
-use kcm_e2e::{Fleet, Process, Program};
+use kcm_e2e::{Process, Program};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, progress};
-use crate::deletion::{count, poll_until};
 use crate::report::{Report, Target};
+use crate::waiting::{await_all, count, poll_until, time};
 use crate::workload;
 
-const NODES: usize = 30;
 const ROLLED: usize = 1000;
 const COMPLETIONS: usize = 5000;
 const PARALLELISM: usize = 500;
@@ -58,27 +56,6 @@ fn rested(cluster: &Cluster, program: Program) -> Process {
     manager
 }
 
-/// The wall time of `work`, and the manager's CPU time during it.
-pub fn time(manager: &Process, work: impl FnOnce()) -> [f64; 2] {
-    let (start, used) = (Instant::now(), manager.cpu_time());
-    work();
-    [start.elapsed(), manager.cpu_time() - used].map(|time| time.as_secs_f64())
-}
-
-pub fn await_all(
-    cluster: &Cluster,
-    resource: &Resource,
-    namespace: &str,
-    count: usize,
-    is_done: impl Fn(&Value) -> bool,
-) {
-    let mut done = HashSet::new();
-    cluster.api.watch(resource, namespace).find(|(_, object)| {
-        done.extend(is_done(object).then(|| name(object).to_owned()));
-        done.len() == count
-    });
-}
-
 fn is_rolled_out(deployment: &Value) -> bool {
     let (status, wanted) = (&deployment["status"], deployment["spec"]["replicas"].as_u64());
     status["observedGeneration"] == deployment["metadata"]["generation"]
@@ -107,7 +84,7 @@ fn deploy(cluster: &Cluster, namespace: &str, count: usize) -> impl Fn() {
 }
 
 pub fn rolling(cluster: &Cluster, report: &mut Report) {
-    let (_fleet, namespace) = (Fleet::start(&cluster.plane, NODES), cluster.plane.namespace("rolling"));
+    let (_fleet, namespace) = (cluster.start_fleet(), cluster.plane.namespace("rolling"));
     let roll = deploy(cluster, &namespace, ROLLED);
     let [wall, cpu] =
         report.compare("Rolling 1,000 Deployments", |program| time(&rested(cluster, program), &roll));
@@ -116,7 +93,7 @@ pub fn rolling(cluster: &Cluster, report: &mut Report) {
 }
 
 pub fn among_strangers(cluster: &Cluster, report: &mut Report) {
-    let (_fleet, namespace) = (Fleet::start(&cluster.plane, NODES), cluster.plane.namespace("crowded"));
+    let (_fleet, namespace) = (cluster.start_fleet(), cluster.plane.namespace("crowded"));
     let roll = deploy(cluster, &namespace, ROLLED_AMONG_STRANGERS);
     let cpu = |report: &Report, label| {
         report.compare(label, |program| [time(&rested(cluster, program), &roll)[1]])[0]
@@ -141,7 +118,7 @@ pub fn among_strangers(cluster: &Cluster, report: &mut Report) {
 }
 
 pub fn large_job(cluster: &Cluster, report: &mut Report) {
-    let (_fleet, api) = (Fleet::start(&cluster.plane, NODES), &cluster.api);
+    let (_fleet, api) = (cluster.start_fleet(), &cluster.api);
     let [wall, cpu] = report.compare("A Job of 5,000 completions", |program| {
         let (manager, namespace) = (rested(cluster, program), cluster.plane.namespace("job"));
         let template = merged(template("batch", "exit-0"), json!({"spec": {"restartPolicy": "Never"}}));
