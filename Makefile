@@ -46,6 +46,9 @@ lint: ## Check formatting and clippy
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
+licenses: ## Check the licences of all dependencies, with cargo-deny
+	cargo deny --locked --workspace check licenses
+
 debug-build:
 	cargo build --locked --workspace --bins --examples
 

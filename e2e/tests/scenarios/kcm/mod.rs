@@ -2,6 +2,7 @@
 
 mod accounts_and_quota;
 mod backoff;
+mod chart;
 mod election;
 mod endpoints;
 mod flags;
