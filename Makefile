@@ -3,6 +3,7 @@
 # Scenarios mostly wait, so more of them run at once than there are cores.
 export RUST_TEST_THREADS ?= 6
 with_binaries = assets=$$(e2e/get-binaries.sh .local) && KUBEBUILDER_ASSETS=$$assets
+too_new = $(shell awk -v have='$(KCM_KUBERNETES_VERSION)' '/^1/ && have != "" && have "" < $$1 "" { print "--skip", $$2 }' e2e/newer-features.txt)
 IMAGE ?= localhost/kcm:0.1.0
 NODE_IMAGE ?= kindest/node:v1.34.3
 
@@ -21,10 +22,10 @@ image: release-build ## Make the container image IMAGE, and save it as target/im
 	deploy/image.sh target/release/kcm $(IMAGE) target/image/kcm.tar
 
 test: debug-build ## Run unit tests and scenarios
-	$(with_binaries) cargo test --locked --workspace --no-fail-fast -- $(ARGS)
+	$(with_binaries) cargo test --locked --workspace --no-fail-fast -- $(too_new) $(ARGS)
 
 parity: debug-build ## Run the shared scenarios against kube-controller-manager
-	$(with_binaries) KCM_E2E_PROGRAM=upstream cargo test --locked --workspace --test scenarios -- parity:: $(if $(HOURLY),,--skip within_the_hour) $(ARGS)
+	$(with_binaries) KCM_E2E_PROGRAM=upstream cargo test --locked --workspace --test scenarios -- parity:: $(too_new) $(if $(HOURLY),,--skip within_the_hour) $(ARGS)
 
 fuzz: ## Fuzz the list and watch framing with a new seed
 	PROPTEST_CASES=300000 PROPTEST_RNG_SEED=$$(date +%s) cargo test --locked --workspace --lib framing::fuzz

@@ -13,7 +13,7 @@ use crate::exchange::{Opened, Shape, format_of, read_body};
 use crate::moderation::Moderation;
 use crate::pacing::Pacer;
 use crate::streams::Body;
-use crate::{Config, Encoded, Error, Fence, ListStream, Pacing, Request, Stop, WatchStream, metrics};
+use crate::{Config, Encoded, Error, Fence, ListStream, Pacing, Request, Stop, WatchStream, request_metrics};
 
 /// A handle on one API server. Clones share connections, credentials, user agent and request budget.
 #[derive(Clone)]
@@ -170,7 +170,7 @@ impl Client {
         self.shared.moderation.observe(opened.latency, Instant::now());
         let body = read_body(&mut opened.response).await?;
         let sent = request.body.as_ref().map_or(0, |(_, body)| body.len());
-        metrics::record_sizes(self.host(), request.method.as_str(), [sent, body.len()]);
+        request_metrics::record_sizes(self.host(), request.method.as_str(), [sent, body.len()]);
         Ok(Encoded::unwrap(format_of(&opened.response), body)?)
     }
 

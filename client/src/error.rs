@@ -99,6 +99,11 @@ impl Error {
         self.status().is_some_and(|status| status.has_cause(reason))
     }
 
+    /// Whether a create was refused because its namespace is being deleted.
+    pub fn is_namespace_terminating(&self) -> bool {
+        self.has_cause("NamespaceTerminating")
+    }
+
     /// Whether a write that ended this way may have been applied, or may yet be.
     pub fn outcome_is_unknown(&self) -> bool {
         match self {

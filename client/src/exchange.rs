@@ -13,7 +13,7 @@ use crate::connections::Stream;
 use crate::credentials::Credential;
 use crate::framing::check_size;
 use crate::pacing::Permit;
-use crate::{Client, Error, Format, Request, Status, metrics};
+use crate::{Client, Error, Format, Request, Status, request_metrics};
 
 const MAX_RETRIES: u32 = 10;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -52,7 +52,7 @@ impl Client {
                     |(error, _)| error.code(),
                     |opened| Some(opened.response.status().as_u16().into()),
                 );
-                metrics::record_retry(self.host(), request.method.as_str(), code);
+                request_metrics::record_retry(self.host(), request.method.as_str(), code);
             }
             let (error, retry_after) = match outcome {
                 Ok(opened) => return Ok(opened),
@@ -105,7 +105,7 @@ impl Client {
         if !matches!(exchanged, Err(Error::Stopped)) {
             let code = exchanged.as_ref().ok().map(|(response, _)| response.status());
             let waits = (shape != Shape::Watch).then(|| [sent - asked, asked.elapsed()]);
-            metrics::record_request(self.host(), request.method.as_str(), code, waits);
+            request_metrics::record_request(self.host(), request.method.as_str(), code, waits);
         }
         let (mut response, stream) = exchanged.map_err(|error| (error, None))?;
         let code = response.status();

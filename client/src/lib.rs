@@ -20,6 +20,7 @@ mod moderation;
 mod pacing;
 mod pages;
 mod request;
+mod request_metrics;
 mod resource;
 mod status;
 mod streams;

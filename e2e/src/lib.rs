@@ -21,6 +21,7 @@ mod wait;
 pub mod workloads;
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::LazyLock;
 
 pub use api::{Api, Watch};
@@ -50,6 +51,14 @@ pub fn binary(name: &str) -> PathBuf {
         PathBuf::from(folder.expect("KUBEBUILDER_ASSETS is not set; run this through make")).join(name);
     assert!(path.exists(), "{} is missing", path.display());
     path
+}
+
+/// Whether the API server is of release 1.`minor` or a later one.
+pub fn server_is_at_least(minor: u32) -> bool {
+    static MINOR: LazyLock<Option<u32>> = LazyLock::new(|| {
+        output_of(Command::new(binary("kube-apiserver")).arg("--version")).split('.').nth(1)?.parse().ok()
+    });
+    MINOR.expect("the server has no version") >= minor
 }
 
 /// The CustomResourceDefinitions of a file in `CRD_DIR`, or else our stand-ins.

@@ -52,6 +52,11 @@ impl<T> Change<T> {
         }
     }
 
+    /// Both of those, the newest first.
+    pub fn states(&self) -> impl Iterator<Item = &Arc<T>> {
+        [self.object()].into_iter().chain(self.previous())
+    }
+
     /// Whether this is start-up or resync work, and not news.
     pub fn is_background(&self) -> bool {
         matches!(self, Self::Added { initial: true, .. } | Self::Resynced(_))

@@ -39,6 +39,16 @@ pub struct Entry {
     pub(super) companions: &'static [Build],
 }
 
+/// The entry of a module that has `COMPONENT` and `controller(factory, client)`, with its names.
+macro_rules! entry {
+    ($($module:ident)::+, $($name:literal),+) => {
+        Entry::new(&[$($name),+], $($module)::+::COMPONENT, |parts| {
+            $($module)::+::controller(parts.factory, parts.client)
+        })
+    };
+}
+pub(super) use entry;
+
 impl Entry {
     pub(super) const fn new(names: &'static [&'static str], component: &'static str, build: Build) -> Self {
         Self {
@@ -52,6 +62,30 @@ impl Entry {
             build,
             companions: &[],
         }
+    }
+
+    pub(super) const fn off_by_default(self) -> Self {
+        Self { on_by_default: false, ..self }
+    }
+
+    pub(super) const fn privileged(self) -> Self {
+        Self { is_privileged: true, ..self }
+    }
+
+    pub(super) const fn with_rate(self, qps: u32, burst: u32) -> Self {
+        Self { rate: (qps, burst), ..self }
+    }
+
+    pub(super) const fn unless(self, obstacle: fn(&Flags) -> Option<&'static str>) -> Self {
+        Self { obstacle, ..self }
+    }
+
+    pub(super) const fn with_workers(self, workers: fn(&Flags) -> u16) -> Self {
+        Self { workers, ..self }
+    }
+
+    pub(super) const fn with_companions(self, companions: &'static [Build]) -> Self {
+        Self { companions, ..self }
     }
 
     pub fn build(&self, parts: &Parts<'_>) -> Result<Vec<Box<dyn AnyController>>> {

@@ -4,6 +4,7 @@ mod addons;
 mod entry;
 mod general;
 mod infrastructure;
+pub mod running;
 
 use anyhow::{Result, bail};
 pub use entry::{Entry, Parts};
@@ -77,13 +78,14 @@ mod tests {
 
     #[test]
     fn names_and_the_star_choose_controllers() {
+        let star = entries().filter(|entry| entry.on_by_default).count();
         for (list, expected) in [
-            ("*", Some(39)),
-            ("*,bootstrapsigner,tokencleaner", Some(41)),
+            ("*", Some(star)),
+            ("*,bootstrapsigner,tokencleaner", Some(star + 2)),
             ("replicationcontroller,route,ttl", Some(2)),
             ("replicationcontroller-controller,-replicationcontroller", Some(1)),
-            ("*,-replicationcontroller-controller,-ttl,-selinux-warning-controller", Some(37)),
-            ("*,hpa-replicas-syncer,vpa-butler,machinedeployment,instanceset", Some(43)),
+            ("*,-replicationcontroller-controller,-ttl,-selinux-warning-controller", Some(star - 2)),
+            ("*,hpa-replicas-syncer,vpa-butler,machinedeployment,instanceset", Some(star + 4)),
             ("*,selinux-warning-controller", None),
             ("*,typo", None),
         ] {

@@ -1,33 +1,31 @@
 //! The command line: kube-controller-manager's flags, in Go's spellings.
 
+mod accounts;
 mod addons;
 mod clusters;
 mod election;
 mod feature_gates;
 mod go_values;
+mod housekeeping;
 mod inert;
 mod network;
 mod nodes;
 mod serving;
 mod signing;
 mod storage;
-mod tuning;
 mod workloads;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::error::ErrorKind;
-use clap::{
-    Arg, ArgAction, Command, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
-};
+use clap::{Command, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
 use election::ElectionFlags;
-use go_values::{above_zero, boolean, duration};
+pub use go_values::path;
+use go_values::{BOOL, above_zero, boolean, duration, in_go_syntax, without_underscores};
 use kcm_client::{Config, Pacing};
 pub use serving::{ServingFlags, TlsVersion};
-use tuning::TuningFlags;
 
 /// What kube-controller-manager uses for the rate flag that is not given.
 const UPSTREAM_QPS: f64 = 20.0;
@@ -110,7 +108,13 @@ pub struct Flags {
     pub version: bool,
 
     #[command(flatten, next_help_heading = "Single controllers")]
-    pub tuning: TuningFlags,
+    pub workloads: workloads::WorkloadFlags,
+
+    #[command(flatten, next_help_heading = "Single controllers")]
+    pub housekeeping: housekeeping::HousekeepingFlags,
+
+    #[command(flatten, next_help_heading = "Single controllers")]
+    pub accounts: accounts::AccountFlags,
 
     #[command(flatten, next_help_heading = "Nodes")]
     pub nodes: nodes::NodeFlags,
@@ -161,9 +165,6 @@ pub enum Format {
     Json,
 }
 
-/// The value name that gives a flag Go's boolean syntax.
-const BOOL: &str = "BOOL";
-
 impl Flags {
     pub fn definition() -> Command {
         Self::command().args(inert::flags()).mut_args(in_go_syntax)
@@ -194,27 +195,6 @@ impl Flags {
         let interval = Duration::from_secs_f64(seconds.clamp(0.0, u32::MAX.into()));
         Pacing::Rate { interval, burst: self.kube_api_burst.unwrap_or(UPSTREAM_BURST) }
     }
-}
-
-/// In Go an empty path means none.
-pub fn path(text: &str) -> Option<PathBuf> {
-    (!text.is_empty()).then(|| text.into())
-}
-
-/// A boolean is bare or has `=`; any other flag takes the next argument, whatever that looks like.
-fn in_go_syntax(flag: Arg) -> Arg {
-    if flag.get_value_names().is_some_and(|names| names[0] == BOOL) {
-        flag.action(ArgAction::Set).num_args(0..=1).require_equals(true).default_missing_value("true")
-    } else {
-        flag.allow_hyphen_values(true)
-    }
-    .global(true)
-}
-
-fn without_underscores(argument: OsString) -> OsString {
-    let Some(flag) = argument.to_str().filter(|text| text.starts_with("--")) else { return argument };
-    let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
-    (name.replace('_', "-") + value).into()
 }
 
 /// clap's message without the usage text that follows it.
@@ -354,7 +334,7 @@ mod tests {
     #[test]
     fn the_manual_names_every_flag() {
         let manual = include_str!("../../docs/flags.md");
-        for flag in Flags::definition().get_arguments().filter_map(Arg::get_long) {
+        for flag in Flags::definition().get_arguments().filter_map(clap::Arg::get_long) {
             assert!(manual.contains(&format!("`--{flag}`")), "{flag}");
         }
     }

@@ -4,11 +4,16 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 use kcm_workloads::autoscaler;
+use serde_json::{Value, json};
 
 use super::{above_zero, duration, finite};
 
 #[derive(Debug, Args)]
 pub struct WorkloadFlags {
+    /// ReplicationControllers that may be synced at once
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
+    pub concurrent_rc_syncs: u16,
+
     /// ReplicaSets that may be synced at once
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
     pub concurrent_replicaset_syncs: u16,
@@ -63,6 +68,29 @@ pub struct WorkloadFlags {
 }
 
 impl WorkloadFlags {
+    /// Its part of `/configz`.
+    pub fn sections(&self) -> Value {
+        let autoscaling = self.autoscaling();
+        json!({
+            "ReplicationController": {"ConcurrentRCSyncs": self.concurrent_rc_syncs},
+            "ReplicaSetController": {"ConcurrentRSSyncs": self.concurrent_replicaset_syncs},
+            "DeploymentController": {"ConcurrentDeploymentSyncs": self.concurrent_deployment_syncs},
+            "StatefulSetController": {"ConcurrentStatefulSetSyncs": self.concurrent_statefulset_syncs},
+            "DaemonSetController": {"ConcurrentDaemonSetSyncs": self.concurrent_daemonset_syncs},
+            "JobController": {"ConcurrentJobSyncs": self.concurrent_job_syncs},
+            "CronJobController": {"ConcurrentCronJobSyncs": self.concurrent_cron_job_syncs},
+            "TTLAfterFinishedController": {"ConcurrentTTLSyncs": self.concurrent_ttl_after_finished_syncs},
+            "HPAController": {
+                "ConcurrentHorizontalPodAutoscalerSyncs": self.concurrent_horizontal_pod_autoscaler_syncs,
+                "HorizontalPodAutoscalerSyncPeriod": format!("{:?}", autoscaling.sync_period),
+                "HorizontalPodAutoscalerDownscaleStabilizationWindow": format!("{:?}", autoscaling.downscale_stabilization),
+                "HorizontalPodAutoscalerTolerance": autoscaling.tolerance,
+                "HorizontalPodAutoscalerCPUInitializationPeriod": format!("{:?}", autoscaling.cpu_initialization_period),
+                "HorizontalPodAutoscalerInitialReadinessDelay": format!("{:?}", autoscaling.initial_readiness_delay),
+            },
+        })
+    }
+
     pub fn autoscaling(&self) -> autoscaler::Settings {
         autoscaler::Settings {
             sync_period: self.horizontal_pod_autoscaler_sync_period,

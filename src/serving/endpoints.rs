@@ -72,7 +72,7 @@ impl Status {
         }
     }
 
-    /// Anyone may read these, so they name no object.
+    /// Anyone may read these, so we name no object, though a server's error may.
     fn problems(&self, now: Instant) -> Vec<String> {
         let mut problems =
             Vec::from_iter(self.unreachable.lock().clone().map(|cause| ("api-server".to_owned(), cause)));
@@ -108,13 +108,18 @@ impl Status {
             return text(StatusCode::BAD_REQUEST, "usage: /debug/explain?namespace=NAMESPACE&name=NAME");
         };
         let key = ObjectKey::new(parameters.get("namespace").map_or("", |namespace| namespace), name);
-        let known: BTreeMap<_, _> = self
-            .monitors
-            .iter()
-            .filter_map(|monitor| Some((monitor.name(), monitor.explain(&key)?)))
-            .collect();
+        let mut known = BTreeMap::new();
+        for monitor in &self.monitors {
+            let is_taken = known.contains_key(monitor.name());
+            let name = if is_taken {
+                format!("{} ({})", monitor.name(), monitor.queue_name())
+            } else {
+                monitor.name().to_owned()
+            };
+            known.extend(monitor.explain(&key).map(|explanation| (name, explanation)));
+        }
         if known.is_empty() {
-            text(StatusCode::NOT_FOUND, "no controller here has synced such an object")
+            text(StatusCode::NOT_FOUND, "no controller here remembers a sync of such an object")
         } else {
             document(&json!(known))
         }

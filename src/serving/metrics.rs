@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use kcm_client::metrics::registered;
+use kcm_client::metrics::gauges;
 use kcm_informer::CacheReport;
-use prometheus::{GaugeVec, Opts, TextEncoder};
+use prometheus::{GaugeVec, TextEncoder};
 
 use crate::upstream;
 
@@ -26,7 +26,7 @@ static GAUGES: LazyLock<[GaugeVec; 5]> = LazyLock::new(|| {
             &["resource"],
         ),
     ]
-    .map(|(name, help, labels)| registered(GaugeVec::new(Opts::new(name, help), labels)))
+    .map(|(name, help, labels)| gauges(name, help, labels))
 });
 
 /// `lease` is the Lease's name, and whether we hold it.

@@ -60,6 +60,7 @@ pub fn start(flags: &ServingFlags, status: Arc<Status>) -> Result<()> {
         .unwrap_or(DEFAULT_STREAMS);
     http.http1().max_buf_size(MAX_HEADER_BYTES as usize);
     http.http2().max_header_list_size(MAX_HEADER_BYTES).max_concurrent_streams(streams);
+    let http = if flags.disable_http2_serving { http.http1_only() } else { http };
     let (authenticator, authorizer) = (Authenticator::new(flags)?, Authorizer::new(flags)?);
     let server = Server { tls: identity::acceptor(flags)?, http, authenticator, authorizer, status };
 

@@ -28,7 +28,7 @@ pub(super) async fn run(client: Client, component: String, mut reports: mpsc::Re
                         .await;
                     continue;
                 }
-                Err(error) if error.is_already_exists() || error.has_cause("NamespaceTerminating") => {}
+                Err(error) if error.is_already_exists() || error.is_namespace_terminating() => {}
                 Err(error) => {
                     tracing::warn!(reason = report.reason, error = error.to_string(), "dropped an Event")
                 }

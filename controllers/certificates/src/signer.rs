@@ -62,7 +62,7 @@ impl Reconciler for Notary {
                 json!({"certificate": ByteString(certificate::issue(&request, &csr.spec.usages, life, &authority.issuer())?.into())})
             }
         };
-        writer.update_through(csr, "status", "status", &status).context("cannot update the status")?;
+        writer.replace_status(csr, &status).context("cannot update the status")?;
         Ok(Next::Idle)
     }
 }

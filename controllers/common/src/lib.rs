@@ -2,6 +2,8 @@
 
 pub mod claiming;
 pub mod hashes;
+pub mod history;
+pub mod json;
 pub mod metadata;
 pub mod notices;
 pub mod outcomes;

@@ -1,5 +1,6 @@
 //! The form in which each built-in resource is cached, and the value types that controllers share.
 
+mod annotated;
 pub mod autoscaler;
 mod cluster_role;
 mod conditions;
@@ -36,6 +37,7 @@ pub mod storage;
 mod template;
 mod volume_claim;
 
+pub use annotated::{Annotated, LAST_APPLIED};
 pub use autoscaler::HorizontalPodAutoscaler;
 pub use cluster_role::{ClusterRole, ClusterRoleView};
 pub use conditions::{Condition, Conditions};
@@ -73,7 +75,7 @@ pub use selector::{InvalidSelector, Requirement, Selecting, Selector};
 pub use service::{Service, ServicePort, ServiceView};
 pub use service_account::{ServiceAccount, ServiceAccountView};
 pub use stateful_set::StatefulSet;
-pub use template::{Annotated, TEMPLATE_HASH_LABEL, TemplateSummary};
+pub use template::{TEMPLATE_HASH_LABEL, TemplateSummary};
 pub use volume_claim::{PersistentVolumeClaim, PersistentVolumeClaimView};
 
 /// For a list or map that Go sends as `null` when it is empty.

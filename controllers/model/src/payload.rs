@@ -6,7 +6,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1;
 use kcm_client::Resource;
 use kcm_informer::{Document, View};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 /// A cached Secret.
 pub type Secret = Document<SecretView>;
@@ -28,7 +28,7 @@ struct Metadata {
 }
 
 /// The service account that a token Secret is for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(default)]
 pub struct TokenAccount {
     /// Its name, in the Secret's namespace.

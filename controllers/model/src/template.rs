@@ -1,4 +1,4 @@
-//! What is parsed of a pod template, and of the metadata around it, on arrival.
+//! What is parsed of a pod template on arrival.
 
 use kcm_informer::Labels;
 use serde::Deserialize;
@@ -8,9 +8,6 @@ use crate::Digest;
 
 /// The label by which a Deployment keeps the pods of its ReplicaSets apart.
 pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
-
-/// kubectl's copy of the whole object, which no controller reads.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// A pod template's labels, and a digest of all of it.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -38,26 +35,6 @@ impl TryFrom<Wire> for TemplateSummary {
         labels.as_object_mut().map(|labels| labels.remove(TEMPLATE_HASH_LABEL));
         let metadata = Digest::deserialize(Value::from(metadata))?;
         Ok(Self { labels: parsed, digest: Digest::of(&[&metadata.to_bytes(), &spec.to_bytes()]) })
-    }
-}
-
-/// The part of `metadata` that [`kcm_informer::Meta`] drops.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(from = "AllAnnotations")]
-pub struct Annotated {
-    /// All but kubectl's last applied configuration.
-    pub annotations: Labels,
-}
-
-#[derive(Deserialize)]
-struct AllAnnotations {
-    #[serde(default, deserialize_with = "crate::or_default")]
-    annotations: std::collections::BTreeMap<String, String>,
-}
-
-impl From<AllAnnotations> for Annotated {
-    fn from(AllAnnotations { annotations }: AllAnnotations) -> Self {
-        Self { annotations: annotations.into_iter().filter(|(key, _)| key != LAST_APPLIED).collect() }
     }
 }
 

@@ -15,8 +15,3 @@ const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
 
 /// Labels or annotations.
 type Texts<'a> = BTreeMap<&'a str, &'a str>;
-
-/// Nothing can be created there any more, and all that is there is about to go.
-fn is_namespace_terminating(error: &kcm_client::Error) -> bool {
-    error.has_cause("NamespaceTerminating")
-}

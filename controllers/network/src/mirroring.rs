@@ -65,8 +65,7 @@ pub fn controller(
             .filter(|key| known.get(key).is_none_or(|service| !service.has_selector))
     };
     let lacked_selector = |change: &Change<Service>| {
-        let mut states = [Some(change.object()), change.previous()].into_iter().flatten();
-        states.any(|service| !service.has_selector).then(|| change.object().meta().key.clone())
+        change.states().any(|service| !service.has_selector).then(|| change.object().meta().key.clone())
     };
     let builder = Builder::with_queue_name(
         "endpoint-slice-mirroring-controller",

@@ -5,14 +5,14 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use jiff::Timestamp;
+use kcm_client::Client;
 use kcm_client::events::Severity::Normal;
 use kcm_client::metrics::registered;
-use kcm_client::{Client, Patch};
 use kcm_common::outcomes::{STALE_PAUSE, all, unless_gone};
+use kcm_common::pods::disruption;
 use kcm_common::pods::indexes::ByNode;
 use kcm_informer::{Change, Factory, Freshness, Indexed, Informer, ObjectKey, Typed, Uid};
-use kcm_model::{Condition, Node, Pod, Taint, Toleration};
+use kcm_model::{Node, Pod, Taint, Toleration};
 use kcm_runtime::{AnyController, Next, Result, Task, TaskBuilder, Writer};
 use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts, IntCounter};
@@ -142,12 +142,10 @@ fn tell(pod: &Pod, what: &str, writer: &Writer<'_>) {
 
 fn evict(pod: &Pod, deadline: Instant, writer: &mut Writer<'_>) -> Result<()> {
     let message = "Taint manager: deleting due to NoExecute taint";
-    let mut condition =
-        Condition::new("DisruptionTarget", "True", "DeletionByTaintManager", message, Timestamp::now());
-    condition.others.insert("observedGeneration".to_owned(), pod.meta.generation.into());
+    let condition = disruption::target(&pod.meta, "DeletionByTaintManager", message);
     // With the version, a toleration that has just been added is not overlooked.
-    let patch = json!({"metadata": {"resourceVersion": pod.meta.version.as_str()}, "status": {"conditions": [condition]}});
-    unless_gone(writer.patch_status(&Pod::RESOURCE, &pod.meta.key, Patch::Strategic(patch)))?;
+    let patch = disruption::status_patch(&pod.meta, json!({"conditions": [condition]}));
+    unless_gone(writer.patch_status(&Pod::RESOURCE, &pod.meta.key, patch))?;
     tell(pod, "Marking for deletion", writer);
     writer.delete(&Pod::RESOURCE, &pod.meta, Default::default())?;
     METRICS.0.inc();

@@ -19,6 +19,7 @@ mod metrics;
 mod monitor;
 pub mod plan;
 pub mod predicates;
+mod reads;
 mod remote;
 mod runner;
 mod scales;

@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use kcm_client::metrics::registered;
+use kcm_client::metrics::{bucketed, counters, gauges, growing};
 use kcm_workqueue::Observer;
-use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts};
+use prometheus::{Gauge, GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec};
 
 struct Families {
     gauges: [GaugeVec; 3],
@@ -19,21 +19,17 @@ static FAMILIES: LazyLock<Families> = LazyLock::new(|| Families {
         ("workqueue_unfinished_work_seconds", "The summed age of the syncs under way."),
         ("workqueue_longest_running_processor_seconds", "The age of the oldest sync under way."),
     ]
-    .map(|(name, help)| registered(GaugeVec::new(Opts::new(name, help), &["name"]))),
+    .map(|(name, help)| gauges(name, help, &["name"])),
     counters: [
         ("workqueue_adds_total", "Keys queued."),
         ("workqueue_retries_total", "Keys queued with a delay."),
     ]
-    .map(|(name, help)| registered(IntCounterVec::new(Opts::new(name, help), &["name"]))),
+    .map(|(name, help)| counters(name, help, &["name"])),
     histograms: [
         ("workqueue_queue_duration_seconds", "How long keys waited for a worker."),
         ("workqueue_work_duration_seconds", "How long syncs took."),
     ]
-    .map(|(name, help)| {
-        // By repeated multiplication, so that the bounds have upstream's very digits.
-        let buckets = std::iter::successors(Some(1e-8), |bound| Some(bound * 10.0)).take(10).collect();
-        registered(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), &["name"]))
-    }),
+    .map(|(name, help)| bucketed(name, help, &["name"], growing(1e-8, 10.0, 10))),
 });
 
 #[derive(Clone)]

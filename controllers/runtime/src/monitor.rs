@@ -18,6 +18,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(180);
 /// A view of one controller for health checks and debugging.
 pub struct Monitor {
     name: String,
+    queue_name: String,
     metrics: QueueMetrics,
     running: Mutex<HashMap<ThreadId, (ObjectKey, Instant)>>,
     explanations: Mutex<HashMap<ObjectKey, Explanation>>,
@@ -38,8 +39,19 @@ pub struct Explanation {
 }
 
 impl Monitor {
-    pub(crate) fn new(name: &str, metrics: QueueMetrics) -> Self {
-        Self { name: name.to_owned(), metrics, running: Mutex::default(), explanations: Mutex::default() }
+    pub(crate) fn new(name: &str, queue_name: &str, metrics: QueueMetrics) -> Self {
+        Self {
+            name: name.to_owned(),
+            queue_name: queue_name.to_owned(),
+            metrics,
+            running: Mutex::default(),
+            explanations: Mutex::default(),
+        }
+    }
+
+    /// The name of its queue, which tells apart the parts of one controller.
+    pub fn queue_name(&self) -> &str {
+        &self.queue_name
     }
 
     /// The controller's name.
@@ -110,7 +122,7 @@ mod tests {
     #[test]
     fn a_sync_is_stuck_after_three_minutes_and_until_it_ends() {
         let (monitor, key, start) =
-            (Monitor::new("c", QueueMetrics::new("c")), ObjectKey::new("ns", "a"), Instant::now());
+            (Monitor::new("c", "c", QueueMetrics::new("c")), ObjectKey::new("ns", "a"), Instant::now());
         let stuck_at = |second| monitor.stuck(start + Duration::from_secs(second));
         monitor.begin(&key, start);
         assert_eq!([180, 181].map(stuck_at), [0, 1]);

@@ -115,7 +115,8 @@ impl PlannedWrite {
         else {
             return false;
         };
-        let alike = manifest == same && self.resource == next.resource && self.object == next.object;
+        let alike = manifest == same
+            && (&self.cluster, &self.resource, &self.object) == (&next.cluster, &next.resource, &next.object);
         *count += if alike { *more } else { 0 };
         alike
     }

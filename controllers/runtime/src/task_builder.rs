@@ -27,7 +27,7 @@ impl<K: WorkKey> TaskBuilder<K> {
             name: name.to_owned(),
             client: client.clone(),
             caches: Caches::default(),
-            monitor: Arc::new(Monitor::new(name, metrics.clone())),
+            monitor: Arc::new(Monitor::new(name, queue_name, metrics.clone())),
             queue: Arc::new(Queue::new().observed_by(metrics)),
             recorder: Arc::new(ApiRecorder::new(client, name)),
             longest_retry: None,

@@ -34,7 +34,7 @@ impl Writer<'_> {
         let fields = serde_json::to_value(new)?;
         let outcome = match if_changed {
             IfChanged::Overwrite => self.update_status(object, &fields),
-            IfChanged::Fail => self.update_through(object, "status", "status", &fields),
+            IfChanged::Fail => self.replace_status(object, &fields),
         };
         match outcome {
             Err(error) if error.proves_absent(&object.meta().key.name) => Ok(false),
@@ -58,13 +58,18 @@ impl Writer<'_> {
         self.update_sections(object, Some(subresource), &[(&[section], fields)])
     }
 
+    /// Like [`Writer::update`], for fields of the status.
+    pub fn replace_status<V: View>(&mut self, object: &Document<V>, fields: &Value) -> Result<Meta, Error> {
+        self.update_through(object, "status", "status", fields)
+    }
+
     /// Sets some fields of an object's status and keeps the others. After a failure it reads the object afresh
     /// and tries once more. Callers leave out a write that would change nothing.
     pub fn update_status<V: View>(&mut self, object: &Document<V>, fields: &Value) -> Result<Meta, Error> {
-        self.update_through(object, "status", "status", fields).or_else(|failure| {
+        self.replace_status(object, fields).or_else(|failure| {
             let fresh = self.get::<Document<V>>(&V::RESOURCE, &object.meta().key)?;
             if fresh.meta().uid == object.meta().uid {
-                self.update_through(&fresh, "status", "status", fields)
+                self.replace_status(&fresh, fields)
             } else {
                 Err(failure)
             }

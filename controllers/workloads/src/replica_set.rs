@@ -1,12 +1,11 @@
 //! The controller of ReplicaSets. [`kcm_common::replicas`] has the algorithm.
 
 use kcm_client::Client;
+use kcm_common::replicas::BURST_REPLICAS;
 use kcm_common::replicas::Replicas;
 use kcm_informer::Factory;
 use kcm_model::ReplicaSet;
 use kcm_runtime::{AnyController, Result};
-
-use crate::replication::BURST_REPLICAS;
 
 /// The name of this controller's service account, and its name in Events.
 pub const COMPONENT: &str = "replicaset-controller";

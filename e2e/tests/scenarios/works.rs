@@ -152,10 +152,14 @@ impl Plot {
     #[track_caller]
     pub fn provoke_sync(&self, resource: &Resource, name: &str) {
         for _ in 0..2 {
-            let limit = self.find(resource, name).unwrap()["spec"]["revisionHistoryLimit"].as_u64().unwrap();
-            let generation = self.patch(resource, name, json!({"spec": {"revisionHistoryLimit": limit ^ 1}}))
-                ["metadata"]["generation"]
-                .take();
+            let spec = self.find(resource, name).unwrap()["spec"].take();
+            // Older servers keep a StatefulSet's limit from changing.
+            let change = match &*resource.kind {
+                "StatefulSet" => json!({"ordinals": spec["ordinals"].is_null().then(|| json!({"start": 0}))}),
+                _ => json!({"revisionHistoryLimit": spec["revisionHistoryLimit"].as_u64().unwrap() ^ 1}),
+            };
+            let generation =
+                self.patch(resource, name, json!({"spec": change}))["metadata"]["generation"].take();
             self.await_status(resource, name, json!({"observedGeneration": generation}));
         }
     }

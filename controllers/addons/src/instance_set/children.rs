@@ -65,7 +65,7 @@ impl Kind {
                 self.labelled_on(child).map(|name| ObjectKey::new(&child.key.namespace, name)),
             ]
         };
-        let states = [Some(change.object()), change.previous()].into_iter().flatten();
+        let states = change.states();
         let mut keys = Vec::from_iter(states.flat_map(|child| parents(child.meta())).flatten());
         keys.dedup();
         keys

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kcm_common::rollout::{Bounds, Size, extended_history, revision_of_new, surplus_history};
+use kcm_common::history::{extended_history, revision_of_new, surplus_history};
+use kcm_common::rollout::{Bounds, Size};
 use kcm_informer::{Labels, Meta};
 use serde_json::{Value, json};
 

@@ -14,9 +14,9 @@ use std::sync::Arc;
 
 pub use deployment::controller;
 use kcm_client::events::Severity::Warning;
-use kcm_client::{Error, Patch, Resource};
+use kcm_client::{Error, Resource};
 use kcm_common::claiming::{Children, Claims};
-use kcm_common::metadata::if_unchanged;
+use kcm_common::metadata::{finalizers, if_unchanged};
 use kcm_common::notices::Notices;
 use kcm_informer::{Cached, Document, Meta, Typed, View};
 use kcm_model::Selecting;
@@ -55,9 +55,7 @@ where
         Err(flaw) => Err(flaw.clone().into()),
         Ok(spec) if meta.has_finalizer(FINALIZER) => work(spec, writer),
         Ok(spec) => {
-            let finalizers =
-                Vec::from_iter(meta.finalizers.iter().map(|name| name.as_str()).chain([FINALIZER]));
-            let changes = json!({"metadata": {"finalizers": finalizers}, "spec": defaults(spec)});
+            let changes = json!({"metadata": finalizers(meta, FINALIZER, true), "spec": defaults(spec)});
             change(&resource, meta, changes, writer).map(|()| Next::Idle)
         }
     };
@@ -117,10 +115,5 @@ where
             count.take();
         }
     }
-    let patch =
-        Patch::Merge(json!({"metadata": {"resourceVersion": meta.version.as_str()}, "status": fields}));
-    writer
-        .patch_all(&resource, Some("status"), &[(&meta.key, patch)])
-        .into_iter()
-        .try_for_each(|reply| Ok(reply.map(drop)?))
+    Ok(writer.patch_status(&resource, &meta.key, if_unchanged(meta, json!({"status": fields}))).map(drop)?)
 }

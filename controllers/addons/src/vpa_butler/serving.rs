@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use kcm_client::events::Severity::Warning;
-use kcm_client::{Error, Patch, Resource};
+use kcm_client::{Error, Resource};
+use kcm_common::metadata::if_unchanged;
 use kcm_common::notices::Notices;
 use kcm_informer::{Cached, Meta, ObjectKey, Typed};
 use kcm_runtime::{DeleteOptions, Result, Writer};
@@ -100,10 +101,7 @@ fn write(order: &Order<'_>, name: &str, existing: Option<&Vpa>, writer: &mut Wri
     };
     let outcome = match existing.map(Vpa::meta) {
         Some(vpa) if vpa.is_terminating() => return Ok(()),
-        Some(vpa) => {
-            body["metadata"]["resourceVersion"] = vpa.version.as_str().into();
-            writer.patch(&Vpa::RESOURCE, &vpa.key, &Patch::Merge(body))
-        }
+        Some(vpa) => writer.patch(&Vpa::RESOURCE, &vpa.key, &if_unchanged(vpa, body)),
         None => {
             let resource = Vpa::RESOURCE;
             (body["apiVersion"], body["kind"]) =
@@ -113,7 +111,7 @@ fn write(order: &Order<'_>, name: &str, existing: Option<&Vpa>, writer: &mut Wri
         }
     };
     match outcome {
-        Err(error) if error.has_cause("NamespaceTerminating") => Ok(()),
+        Err(error) if error.is_namespace_terminating() => Ok(()),
         outcome => outcome.map(drop).with_context(|| format!("cannot write the VPA {name}")),
     }
 }

@@ -7,7 +7,8 @@ use anyhow::Context;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
-use kcm_client::{Client, Patch, Request};
+use kcm_client::{Client, Request};
+use kcm_common::metadata::if_unchanged;
 use kcm_informer::{Cached, Factory, Informer, Meta, ObjectKey, Typed};
 use kcm_model::{ConfigMap, Pod, Secret, ServiceAccount};
 use kcm_runtime::{AnyController, DeleteOptions, Next, Result, Task, TaskBuilder, Writer};
@@ -119,12 +120,10 @@ fn carry_out(
     today: Date,
     writer: &mut Writer<'_>,
 ) -> Result<(), kcm_client::Error> {
-    let metadata = json!({"resourceVersion": token.version.as_str(), "labels": {INVALID_SINCE: today}});
+    let label = if_unchanged(token, json!({"metadata": {"labels": {INVALID_SINCE: today}}}));
     let options = DeleteOptions { only_unchanged: true, ..DeleteOptions::default() };
     match fate {
-        Fate::Invalidate => writer
-            .patch(&Secret::RESOURCE, &token.key, &Patch::Merge(json!({"metadata": metadata})))
-            .map(drop),
+        Fate::Invalidate => writer.patch(&Secret::RESOURCE, &token.key, &label).map(drop),
         Fate::Delete => writer.delete(&Secret::RESOURCE, token, options).map(drop),
     }
 }

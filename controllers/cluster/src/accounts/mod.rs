@@ -37,7 +37,7 @@ fn furnish(
     match writer.create(resource, namespace, manifest) {
         Err(error)
             if error.is_already_exists()
-                || error.has_cause("NamespaceTerminating")
+                || error.is_namespace_terminating()
                 || error.proves_absent(namespace) =>
         {
             Ok(())

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use kcm_client::metrics::registered;
+use kcm_client::metrics::{counters, histograms};
 use kcm_client::{Accept, Client, DecodeError, Encoded, Error};
 use kcm_informer::{Cached, Factory, Informer, Meta, ObjectKey, Pool, Scope, Typed};
 use kcm_model::{ConfigMap, Namespace};
 use kcm_runtime::{AnyController, Builder, Next, Reconciler, Result, Writer};
-use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
+use prometheus::{HistogramVec, IntCounterVec};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -24,18 +24,10 @@ const DESCRIPTION: &str = "Contains a CA bundle that can be used to verify the k
     distributions of Kubernetes clusters.";
 
 static DATA: LazyLock<Pool<(String, String)>> = LazyLock::new(Pool::default);
-static SYNCS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    registered(IntCounterVec::new(
-        Opts::new("root_ca_cert_publisher_sync_total", "Syncs, by outcome."),
-        &["code"],
-    ))
-});
+static SYNCS: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counters("root_ca_cert_publisher_sync_total", "Syncs, by outcome.", &["code"]));
 static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let options = HistogramOpts::new("root_ca_cert_publisher_sync_duration_seconds", "How long syncs took.");
-    registered(
-        prometheus::exponential_buckets(0.001, 2.0, 15)
-            .and_then(|buckets| HistogramVec::new(options.buckets(buckets), &["code"])),
-    )
+    histograms("root_ca_cert_publisher_sync_duration_seconds", "How long syncs took.", &["code"], 0.001, 15)
 });
 
 /// One of the ConfigMaps. They all hold the same, so they share one copy of it.

@@ -30,7 +30,7 @@ impl Reconciler for Cleaner {
         if let Ok(left) = expiry.duration_since(Timestamp::now()).try_into() {
             return Ok(Next::After(left));
         }
-        writer.delete_all(&Secret::RESOURCE, &[token.meta()]).pop().transpose()?;
+        writer.delete(&Secret::RESOURCE, token.meta(), Default::default())?;
         Ok(Next::Idle)
     }
 }

@@ -61,7 +61,7 @@ impl Collector {
             Fate::Keep => {}
             Fate::Release => {
                 let patch = patches::without_owners(object, |position| owners[position] != Standing::Alive);
-                patches::unless_gone(object, writer.patch(&kind.api.resource, &object.key, &patch))?;
+                patches::unless_proved_gone(object, writer.patch(&kind.api.resource, &object.key, &patch))?;
             }
             // Whether it has dependents, which must then go before its owner, is not known yet.
             Fate::Delete(Propagation::Background | Propagation::Orphan) if is_loading => {

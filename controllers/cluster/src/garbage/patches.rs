@@ -67,13 +67,13 @@ pub(super) fn apply(
                 reply => reply.map(drop),
             };
             let context = || format!("cannot patch {} {}", node.kind.api.name, node.meta.key);
-            outcome = outcome.and(unless_gone(&node.meta, patched).with_context(context));
+            outcome = outcome.and(unless_proved_gone(&node.meta, patched).with_context(context));
         }
     }
     outcome
 }
 
-pub(super) fn unless_gone<T>(object: &Meta, outcome: Result<T, Error>) -> Result<(), Error> {
+pub(super) fn unless_proved_gone<T>(object: &Meta, outcome: Result<T, Error>) -> Result<(), Error> {
     match outcome {
         Err(error) if !error.proves_absent(&object.key.name) => Err(error),
         _ => Ok(()),

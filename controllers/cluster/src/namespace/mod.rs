@@ -93,7 +93,7 @@ impl Reconciler for Emptier {
         let is_about_to_vanish = is_empty && others.is_empty() && meta.finalizers.is_empty();
         let needs_status = !is_about_to_vanish && conditions != *namespace.conditions();
         if needs_status {
-            writer.update_through(namespace, "status", "status", &json!({"conditions": conditions}))?;
+            writer.replace_status(namespace, &json!({"conditions": conditions}))?;
         }
         if let Some(failure) = failure {
             bail!("cannot remove all content: {failure}");

@@ -3,13 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use anyhow::Context;
-use jiff::Timestamp;
-use kcm_client::metrics::registered;
+use kcm_client::metrics::counters;
 use kcm_client::{Error, Patch};
+use kcm_common::pods::disruption;
 use kcm_informer::Typed;
-use kcm_model::{Condition, Pod};
+use kcm_model::Pod;
 use kcm_runtime::{DeleteOptions, Result, Writer};
-use prometheus::{IntCounterVec, Opts};
+use prometheus::IntCounterVec;
 use serde_json::json;
 
 const AT_ONCE: usize = 100;
@@ -19,7 +19,7 @@ static COUNTERS: LazyLock<[IntCounterVec; 2]> = LazyLock::new(|| {
         ("pod_gc_collector_force_delete_pods_total", "Attempts to force-delete a pod."),
         ("pod_gc_collector_force_delete_pod_errors_total", "Those that failed."),
     ]
-    .map(|(name, help)| registered(IntCounterVec::new(Opts::new(name, help), &["namespace", "reason"])))
+    .map(|(name, help)| counters(name, help, &["namespace", "reason"]))
 });
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,17 +86,8 @@ pub(super) fn remove(mut pods: Vec<Arc<Pod>>, reason: Reason, writer: &mut Write
 fn failing(Pod { meta, .. }: &Pod, reason: Reason) -> Patch {
     let mut status = json!({"phase": "Failed", "observedGeneration": meta.generation});
     if reason == Reason::Orphaned {
-        let mut condition = Condition::new(
-            "DisruptionTarget",
-            "True",
-            "DeletionByPodGC",
-            "PodGC: node no longer exists",
-            Timestamp::now(),
-        );
-        condition.others.insert("observedGeneration".to_owned(), meta.generation.into());
+        let condition = disruption::target(meta, "DeletionByPodGC", "PodGC: node no longer exists");
         status["conditions"] = json!([condition]);
     }
-    Patch::Strategic(
-        json!({"metadata": {"uid": meta.uid, "resourceVersion": meta.version.as_str()}, "status": status}),
-    )
+    disruption::status_patch(meta, status)
 }

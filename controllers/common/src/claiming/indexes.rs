@@ -79,7 +79,7 @@ impl<V: View + Selecting> Index<Document<V>> for BySelector {
 
 /// The cached objects of a namespace that `selector` picks, whoever controls them.
 ///
-/// The first call builds an index of every label, so only clusters that have a use for one pay for it.
+/// The first call builds an index of every label.
 pub fn selected<C: Cached>(informer: &Informer<C>, namespace: &str, selector: &Selector) -> Vec<Arc<C>> {
     search(&informer.index::<ByLabel>().view(), namespace, selector)
 }

@@ -1,6 +1,7 @@
 //! Making and deleting an owner's pods, with upstream's Events.
 
 mod create_pause;
+pub mod disruption;
 pub mod indexes;
 pub mod template;
 
@@ -71,9 +72,7 @@ pub fn create<S: Display>(
                     writer.event(Normal, "SuccessfulCreate", &format!("Created pod: {}", pod.key.name));
                     creation.pods.push(pod);
                 }
-                Err(error) if error.has_cause("NamespaceTerminating") => {
-                    creation.is_namespace_terminating = true
-                }
+                Err(error) if error.is_namespace_terminating() => creation.is_namespace_terminating = true,
                 Err(error) => {
                     warn(writer, FAILED_CREATE, "creating", &error);
                     creation.failures += 1;

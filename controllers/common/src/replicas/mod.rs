@@ -26,6 +26,9 @@ pub use status::REPLICA_FAILURE;
 use crate::claiming::{Children, Claims, Owners, adopters};
 use crate::pods::{self, CreatePause};
 
+/// The most pods that one sync creates or deletes before it waits to see them.
+pub const BURST_REPLICAS: usize = 500;
+
 /// How soon to look again at an orphan left to a rival, which may be deleted before it adopts.
 const CONTEST_RECHECK: Duration = Duration::from_secs(5);
 

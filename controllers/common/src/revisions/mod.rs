@@ -58,9 +58,9 @@ struct Snapshot {
 impl Snapshot {
     fn of<V>(owner: &Document<V>) -> Result<Self> {
         let mut template: Value = template::of(owner)?;
-        template::set(&mut template, &["$patch"], "replace");
+        crate::json::set(&mut template, &["$patch"], "replace");
         let mut data = Value::Null;
-        template::set(&mut data, &["spec", "template"], template);
+        crate::json::set(&mut data, &["spec", "template"], template);
         Ok(Self { bytes: go_json(&data), data })
     }
 
@@ -142,8 +142,8 @@ impl Revisions {
         for collisions in (collisions..u32::MAX).take(MOST_COLLISIONS) {
             let hash = name_suffix(snapshot.bytes.as_bytes(), collisions);
             let name = format!("{}-{hash}", shortened(prefix, LONGEST_PREFIX));
-            template::set(&mut manifest, &["metadata", "name"], name.as_str());
-            template::set(&mut manifest, &["metadata", "labels", self.hash_label], hash.as_str());
+            crate::json::set(&mut manifest, &["metadata", "name"], name.as_str());
+            crate::json::set(&mut manifest, &["metadata", "labels", self.hash_label], hash.as_str());
             let is_there = match writer.create(&ControllerRevision::RESOURCE, namespace, &manifest) {
                 Err(error) if error.is_already_exists() => snapshot.is_meant_by(
                     &writer.get(&ControllerRevision::RESOURCE, &ObjectKey::new(namespace, &name))?,

@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 use subsets::Backend;
 
 use crate::backends::{self, TriggerClock};
-use crate::{LEADER, TRIGGER_TIME, is_namespace_terminating};
+use crate::{LEADER, TRIGGER_TIME};
 
 /// The name of this controller's service account.
 pub const COMPONENT: &str = "endpoint-controller";
@@ -87,7 +87,7 @@ impl Reconciler for Publisher {
             );
             let manifest = json!({"metadata": {"name": key.name, "labels": labels, "annotations": notes}, "subsets": subsets});
             return match writer.create(&Endpoints::RESOURCE, &key.namespace, &manifest) {
-                Err(error) if !is_namespace_terminating(&error) => Err(report(
+                Err(error) if !error.is_namespace_terminating() => Err(report(
                     &Meta { key: key.clone(), ..Meta::default() },
                     "Create",
                     "create endpoint for service",

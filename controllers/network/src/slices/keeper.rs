@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::metrics::Tally;
 use super::packing::{Packing, Slice, Wanted, pack};
-use crate::{TRIGGER_TIME, Texts, is_namespace_terminating};
+use crate::{TRIGGER_TIME, Texts};
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
@@ -67,8 +67,8 @@ impl Held {
 /// Wakes the owner of a slice that `manager` has or had.
 pub fn owners_of(manager: &'static str) -> impl Fn(&Change<EndpointSlice>) -> Vec<ObjectKey> {
     move |change| {
-        let states = [Some(change.object()), change.previous()].into_iter().flatten();
-        states
+        change
+            .states()
             .filter(|slice| slice.meta().labels.get(MANAGED_BY) == Some(manager))
             .flat_map(|slice| ByService::values(slice))
             .collect()
@@ -135,7 +135,7 @@ impl Keeper {
         self.tally.set(&owner.meta.key, [endpoints, slices.len(), fewest]);
         self.tally.added.observe(added as f64);
         self.tally.removed.observe(removed as f64);
-        // An endpoint that moves is in two slices for a moment, and never in none.
+        // Creates first and deletes last, so that an endpoint which moves to a new slice is never in none.
         let mut changed = Vec::from_iter(slices.iter().filter(|slice| slice.is_changed));
         let count = changed.len() + surplus.len() + strays.len();
         changed.sort_by_key(|slice| slice.origin);
@@ -209,7 +209,7 @@ impl Keeper {
             }
         };
         match reply {
-            Err(error) if is_namespace_terminating(&error) => Ok(()),
+            Err(error) if error.is_namespace_terminating() => Ok(()),
             reply => reply
                 .map(|_| self.tally.changes.with_label_values(&[operation]).inc())
                 .with_context(|| format!("cannot {operation} an EndpointSlice")),

@@ -49,7 +49,7 @@ pub fn pack(wanted: Wanted, existing: Vec<Slice>, capacity: usize) -> Packing {
     // One update in place of a create and a delete.
     for slice in packing.slices.iter_mut().filter(|slice| slice.origin.is_none()) {
         let spare = packing.surplus.iter().position(|spare| spare.group.0 == slice.group.0);
-        slice.origin = spare.and_then(|spare| packing.surplus.swap_remove(spare).origin);
+        slice.origin = spare.and_then(|spare| packing.surplus.remove(spare).origin);
     }
     packing
 }

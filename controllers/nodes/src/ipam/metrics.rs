@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use kcm_client::metrics::{bucketed, counters, growing, registered};
-use prometheus::{GaugeVec, HistogramVec, IntCounterVec, Opts};
+use kcm_client::metrics::{bucketed, counters, gauges, growing};
+use prometheus::{GaugeVec, HistogramVec, IntCounterVec};
 
 use super::Pool;
 
@@ -21,7 +21,7 @@ static GAUGES: LazyLock<[GaugeVec; 2]> = LazyLock::new(|| {
         ("node_ipam_controller_cirdset_max_cidrs", "The number of ranges for nodes."),
         ("node_ipam_controller_cidrset_usage_cidrs", "The share of them that is taken."),
     ]
-    .map(|(name, help)| registered(GaugeVec::new(Opts::new(name, help), &LABELS)))
+    .map(|(name, help)| gauges(name, help, &LABELS))
 });
 static TRIES: LazyLock<HistogramVec> = LazyLock::new(|| {
     let name = "node_ipam_controller_cidrset_allocation_tries_per_request";

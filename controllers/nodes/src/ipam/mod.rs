@@ -110,8 +110,11 @@ impl Task for Allocator {
 }
 
 impl Allocator {
-    /// A range from each pool.
+    /// A range from each pool, or none from any.
     fn take(&self, taken: &mut [Taken], cursors: &mut [u128]) -> Option<Vec<IpNet>> {
+        if taken.iter().any(Taken::is_full) {
+            return None;
+        }
         let take = |(pool, (taken, cursor)): (_, (&mut Taken, &mut u128))| {
             let before = *cursor;
             taken.take(cursor).inspect(|_| metrics::record_search(pool, before, *cursor))

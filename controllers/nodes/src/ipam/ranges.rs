@@ -84,6 +84,10 @@ impl Taken {
         self.runs.iter().map(|(first, last)| (last - first) as f64 + 1.0).sum()
     }
 
+    pub fn is_full(&self) -> bool {
+        self.first_free(0).is_none()
+    }
+
     fn first_free(&self, mut position: u128) -> Option<u128> {
         while let Some((_, &last)) =
             self.runs.range(..=position).next_back().filter(|&(_, &last)| last >= position)

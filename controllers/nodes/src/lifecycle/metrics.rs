@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use kcm_client::metrics::{counters, growing, histogram, registered};
-use prometheus::{GaugeVec, Histogram, IntCounterVec, Opts};
+use kcm_client::metrics::{counters, gauges, growing, histogram};
+use prometheus::{GaugeVec, Histogram, IntCounterVec};
 
 use super::zones::Zones;
 
@@ -33,7 +33,7 @@ static GAUGES: LazyLock<[GaugeVec; 3]> = LazyLock::new(|| {
         ("node_collector_unhealthy_nodes_in_zone", "Those that are not ready."),
         ("node_collector_zone_health", "The percentage that are."),
     ]
-    .map(|(name, help)| registered(GaugeVec::new(Opts::new(name, help), &["zone"])))
+    .map(|(name, help)| gauges(name, help, &["zone"]))
 });
 
 /// `earlier` are the zones of the last call. One that has lost its last node is left empty and healthy.

@@ -8,6 +8,7 @@ mod metrics;
 mod monitor;
 mod pods;
 mod scheduling;
+mod tainting;
 mod zones;
 
 use std::time::Duration;

@@ -1,8 +1,8 @@
-//! The periodic look at all nodes: which have fallen silent, and which get a taint that evicts.
+//! The periodic look at all nodes, which finds those that have fallen silent.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Context;
 use compact_str::CompactString;
@@ -17,14 +17,14 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::heartbeats::Pulse;
-use super::zones::{Zones, zone_of};
-use super::{NOT_READY, Settings, UNREACHABLE, metrics, readiness_taint, retaint};
-use crate::{COMPONENT, NO_EXECUTE, announce_status};
+use super::tainting::Tainting;
+use super::zones::Zones;
+use super::{Settings, metrics};
+use crate::{COMPONENT, announce_status};
 
 const LEASES: &str = "kube-node-lease";
 /// The conditions that only a kubelet can know.
 const REPORTED: [&str; 4] = ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"];
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
 struct Monitor {
     nodes: Informer<Node>,
@@ -38,10 +38,7 @@ struct Monitor {
 #[derive(Default)]
 struct Memory {
     pulses: HashMap<Uid, Pulse>,
-    /// Since when each node has been in line for a taint.
-    waiting: HashMap<Uid, Instant>,
-    /// When each zone last had one.
-    tainted: HashMap<String, Instant>,
+    tainting: Tainting,
     zones: Option<Zones>,
 }
 
@@ -81,7 +78,7 @@ impl Task for Monitor {
             memory.pulses.values_mut().for_each(|pulse| pulse.excuse(&self.settings, Instant::now()));
         }
         nodes.retain(|node| !silent.contains(&node.meta.uid));
-        let next = self.taint(&nodes, &zones, memory, writer);
+        let next = memory.tainting.apply(&nodes, &zones, &memory.pulses, &self.settings, writer);
         memory.zones = Some(zones);
         marked.and(next).map(|next| Next::earliest([next, Some(self.settings.period)]))
     }
@@ -172,59 +169,6 @@ impl Monitor {
                 unless_gone(reply).with_context(|| format!("cannot mark {} as Unknown", node.meta.key))
             },
         ))
-    }
-
-    /// Returns how long until a zone may have its next taint.
-    fn taint(
-        &self,
-        nodes: &[Arc<Node>],
-        zones: &Zones,
-        memory: &mut Memory,
-        writer: &mut Writer<'_>,
-    ) -> Result<Option<Duration>> {
-        let (now, settings, are_all_lost) = (Instant::now(), &self.settings, zones.are_all_lost());
-        // Nodes that fall silent together are found one by one, and the first must not be evicted for being first.
-        let is_lively = |node: &Arc<Node>| {
-            node.ready
-                && memory.pulses.get(&node.meta.uid).is_some_and(|pulse| pulse.is_lively(settings, now))
-        };
-        let has_witness = nodes.iter().any(is_lively);
-        let (mut patches, mut line) = (Vec::new(), Vec::new());
-        for node in nodes.iter().filter(|node| node.condition("Ready").is_some()) {
-            let (ours, wanted) = ([NOT_READY, UNREACHABLE], readiness_taint(node).filter(|_| !are_all_lost));
-            let Some(patch) = retaint(node, NO_EXECUTE, &ours, wanted.as_slice()) else { continue };
-            if node.taints.iter().any(|taint| taint.effect == NO_EXECUTE && ours.contains(&&*taint.key)) {
-                patches.push((&node.meta.key, patch));
-            } else if wanted == Some(NOT_READY) || has_witness {
-                line.push((memory.waiting.get(&node.meta.uid).copied().unwrap_or(now), node, patch));
-            }
-        }
-        line.sort_by_key(|(since, node, _)| (*since, &node.meta.key));
-        memory.waiting = line.iter().map(|(since, node, _)| (node.meta.uid.clone(), *since)).collect();
-        let (lifted, mut turns, mut next) = (patches.len(), Vec::new(), None);
-        for (_, node, patch) in line {
-            let zone = zone_of(node);
-            let Some(interval) = zones.interval(&zone, settings) else { continue };
-            let waited = if turns.contains(&zone) {
-                Duration::ZERO
-            } else {
-                memory.tainted.get(&zone).map_or(Duration::MAX, |last| now - *last)
-            };
-            if waited >= interval && !turns.contains(&zone) {
-                patches.push((&node.meta.key, patch));
-                turns.push(zone);
-            } else {
-                next = next.into_iter().chain([interval.saturating_sub(waited).max(SHORTEST_PAUSE)]).min();
-            }
-        }
-        let replies = writer.patch_all(&Node::RESOURCE, None, &patches);
-        for (zone, reply) in turns.into_iter().zip(&replies[lifted..]) {
-            if reply.as_ref().map_or_else(kcm_client::Error::outcome_is_unknown, |_| true) {
-                metrics::EVICTIONS.with_label_values(&[&zone]).inc();
-                memory.tainted.insert(zone, now);
-            }
-        }
-        all(replies.into_iter().map(unless_gone)).context("cannot change the taints of a node").map(|()| next)
     }
 }
 

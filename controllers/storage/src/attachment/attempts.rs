@@ -34,10 +34,19 @@ impl Attempts {
             );
             (*since, *last) = (Instant::now(), failure.map(str::to_owned));
         }
+        if failure.is_none() {
+            self.attaching.remove(disk);
+        }
     }
 
     pub fn begin_detaching(&mut self, disk: &UniqueName, is_migrated: bool) {
         self.detaching.insert(disk.clone(), (Instant::now(), is_migrated));
+    }
+
+    pub fn fail_detaching(&mut self, disk: &UniqueName) {
+        if let Some((since, is_migrated)) = self.detaching.remove(disk) {
+            record_attempt("volume_detach", &disk.plugin(), is_migrated, false, since.elapsed());
+        }
     }
 
     /// Ends the detaching of disks that have no attachment any more.

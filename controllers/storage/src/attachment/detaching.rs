@@ -10,9 +10,10 @@ use kcm_model::Node;
 use kcm_model::storage::VolumeAttachment;
 use kcm_runtime::{Result, Writer};
 
+use super::attempts::Attempts;
 use super::plan::UNMOUNT_LIMIT;
 use super::volumes::UniqueName;
-use super::{Attacher, POLL, Round, metrics};
+use super::{Attacher, RECHECK, Round, metrics};
 
 impl Attacher {
     /// Why a disk that no pod needs goes even if it is mounted, in the words of the metric.
@@ -38,6 +39,7 @@ impl Attacher {
         &self,
         round: &mut Round<'_>,
         disks: &[(&UniqueName, &Arc<VolumeAttachment>, Option<&str>)],
+        attempts: &mut Attempts,
         writer: &mut Writer<'_>,
     ) -> Result<()> {
         if disks.is_empty() {
@@ -57,13 +59,15 @@ impl Attacher {
             if fresh.as_ref().map(|node| state(node, disk))
                 != round.node.as_ref().map(|node| state(node, disk))
             {
-                round.wake_in(10 * POLL);
+                round.wake_in(RECHECK);
                 return Ok(());
             }
+            attempts.begin_detaching(disk, self.resolver.is_migrated(attachment));
             writer
                 .delete(&VolumeAttachment::RESOURCE, attachment.meta(), Default::default())
+                .inspect_err(|_| attempts.fail_detaching(disk))
                 .context("cannot delete a VolumeAttachment")?;
-            force.into_iter().for_each(|reason| metrics::FORCED.with_label_values(&[reason]).inc());
+            metrics::count_detach(force);
             Ok(())
         }))
     }

@@ -11,10 +11,14 @@ use prometheus::{IntCounterVec, Result};
 
 use super::volumes::{Resolver, UniqueName};
 
-pub static FORCED: LazyLock<IntCounterVec> = LazyLock::new(|| {
+static FORCED: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let name = "attach_detach_controller_attachdetach_controller_forced_detaches";
-    counters(name, "Disks that were detached while mounted.", &["reason"])
+    counters(name, "Disks that were detached without waiting for their kubelet.", &["reason"])
 });
+
+pub fn count_detach(force: Option<&str>) {
+    force.into_iter().for_each(|reason| FORCED.with_label_values(&[reason]).inc());
+}
 
 pub fn totals(nodes: &Informer<Node>, pods: &Informer<Pod>, resolver: &Resolver) -> Result<Gauges<1>> {
     let (nodes, pods, resolver) = (nodes.clone(), pods.index::<ByNode>(), resolver.clone());

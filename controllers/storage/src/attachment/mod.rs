@@ -36,12 +36,16 @@ use plan::{Attachment, Situation, Step};
 use serde_json::json;
 use volumes::{Need, Needs, Resolver, UniqueName};
 
+use crate::operations::record_attempt;
+
 /// The name of this controller's service account.
 pub const COMPONENT: &str = "attachdetach-controller";
 
 const FAILED: &str = "FailedAttachVolume";
-/// How often a node looks whether another has let go of a disk, or whether a cache has caught up. That takes no request.
+/// How often a node looks whether another has let go of a disk. That takes no request.
 const POLL: Duration = Duration::from_millis(500);
+/// How often the server is asked about what a cache does not show yet.
+const RECHECK: Duration = Duration::from_secs(5);
 /// How long a driver may take before the pods are told.
 const ATTACH_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -188,7 +192,7 @@ impl Attacher {
         let name = round.key.name.as_str();
         self.settle_grants(round, disks, &mut memory.in_doubt);
         if !memory.in_doubt.is_empty() {
-            round.wake_in(10 * POLL);
+            round.wake_in(RECHECK);
         }
         memory.notices.turn();
         memory.attempts.settle(disks);
@@ -205,6 +209,8 @@ impl Attacher {
             memory.notices.warn_on(writer, &Pod::RESOURCE, &pod.meta, FAILED, &message);
         }
         let (mut attach, mut detach, mut listing) = (Vec::new(), Vec::new(), Vec::new());
+        // Those whose plugin takes no more than that to detach them.
+        let mut unlisted = Vec::new();
         for (disk, attachment) in disks {
             let is_needed = round.needs.disks.contains_key(disk);
             let is_mounted = memory.last_mounted.iter().any(|mounted| *mounted == disk.0);
@@ -246,11 +252,11 @@ impl Attacher {
                     round.listed.push(AttachedVolume { name: disk.0.clone(), device_path: String::new() });
                     listing.push(disk);
                 }
-                (Step::Unlist, ..) => round.listed.retain(|volume| volume.name != disk.0),
-                (Step::Detach, _, Some(attachment)) => {
-                    memory.attempts.begin_detaching(disk, self.resolver.is_migrated(attachment));
-                    detach.push((disk, attachment, force.filter(|_| is_mounted)))
+                (Step::Unlist, ..) => {
+                    round.listed.retain(|volume| volume.name != disk.0);
+                    unlisted.extend((state == Attachment::Unneeded).then_some((disk, force)));
                 }
+                (Step::Detach, _, Some(attachment)) => detach.push((disk, attachment, force)),
                 (_, Some(need), Some(attachment)) if state == Attachment::Attaching => {
                     match hindrance(disk, attachment) {
                         Ok(reason) => {
@@ -267,19 +273,26 @@ impl Attacher {
         let replies = writer.create_all(&VolumeAttachment::RESOURCE, "", &bodies);
         let attached = all(subjects.into_iter().zip(replies).map(|((disk, need), reply)| {
             let Err(error) = reply else { return Ok(()) };
-            memory.in_doubt.extend((error.is_already_exists() || error.outcome_is_unknown()).then_some(disk));
+            memory
+                .in_doubt
+                .extend((error.is_already_exists() || error.outcome_is_unknown()).then(|| disk.clone()));
             if error.is_already_exists() {
                 return Ok(());
             }
+            memory.attempts.end_attaching(&disk, need, Some(&error.to_string()));
             need.warn(&error.to_string(), &mut memory.notices, writer);
             Err(error).context("cannot create a VolumeAttachment")
         }));
         let arrived =
             Vec::from_iter(listing.into_iter().filter_map(|disk| round.needs.disks.get_key_value(disk)));
         let reported = report(round, arrived.iter().map(|(_, need)| *need), writer).inspect(|()| {
-            arrived.iter().for_each(|(disk, need)| memory.attempts.end_attaching(disk, need, None))
+            arrived.iter().for_each(|(disk, need)| memory.attempts.end_attaching(disk, need, None));
+            for (disk, force) in unlisted {
+                record_attempt("volume_detach", &disk.plugin(), false, true, Duration::ZERO);
+                metrics::count_detach(force);
+            }
         });
-        attached.and(reported).and(self.detach(round, &detach, writer))
+        attached.and(reported).and(self.detach(round, &detach, &mut memory.attempts, writer))
     }
 }
 

@@ -277,7 +277,7 @@ impl Binder {
 
 fn set_phase(claim: &Claim, phase: &str, writer: &mut Writer<'_>) -> Result<()> {
     let status = json!({"phase": phase, "accessModes": null, "capacity": null, "currentVolumeAttributesClassName": null});
-    writer.update_through(claim, "status", "status", &status).map(drop).context("cannot update the status")
+    writer.replace_status(claim, &status).map(drop).context("cannot update the status")
 }
 
 /// After the binding, capacity and attribute class are for a resizer to report.
@@ -300,5 +300,5 @@ fn report_bound(claim: &Claim, volume: &PersistentVolume, writer: &mut Writer<'_
     if claim.phase == "Pending" && !volume.attribute_class.is_empty() {
         status["currentVolumeAttributesClassName"] = volume.attribute_class.as_str().into();
     }
-    writer.update_through(claim, "status", "status", &status).map(drop).context("cannot update the status")
+    writer.replace_status(claim, &status).map(drop).context("cannot update the status")
 }

@@ -115,7 +115,7 @@ impl Reconciler for Keeper {
 fn set_phase(volume: &PersistentVolume, phase: &str, message: &str, writer: &mut Writer<'_>) -> Result<Next> {
     if volume.phase != phase {
         let status = json!({"phase": phase, "message": message});
-        writer.update_through(volume, "status", "status", &status).context("cannot update the status")?;
+        writer.replace_status(volume, &status).context("cannot update the status")?;
     }
     Ok(Next::Idle)
 }
@@ -155,11 +155,10 @@ fn reclaim(volume: &PersistentVolume, deletions: &Underway, writer: &mut Writer<
     let provisioner = volume.annotations.get(PROVISIONED_BY);
     let has_driver = migration::plugin_of(volume).is_some()
         || volume.disk.as_ref().is_some_and(|disk| matches!(disk.plugin, Plugin::Csi { .. }));
-    if volume.reclaim_policy == "Delete" {
-        let plugin = provisioner.map(|name| migration::driver_for(name).unwrap_or(name));
+    if volume.reclaim_policy == "Delete" && volume.annotations.get(MIGRATED_TO).is_none() {
         deletions.begin(
             &volume.meta().key,
-            plugin.filter(|name| !name.starts_with(IN_TREE)).unwrap_or(UNKNOWN_PLUGIN),
+            provisioner.filter(|name| !name.starts_with(IN_TREE)).unwrap_or(UNKNOWN_PLUGIN),
         );
     }
     let (reason, message) = match volume.reclaim_policy.as_str() {

@@ -172,7 +172,7 @@ fn reserve(pod: &Pod, claim: &ResourceClaim, writer: &mut Writer<'_>) -> Result<
         };
         let consumers = json!({"reservedFor": Vec::from_iter(status.reserved_for.iter().chain([&own]))});
         writer
-            .update_through(claim, "status", "status", &consumers)
+            .replace_status(claim, &consumers)
             .with_context(|| format!("cannot reserve {}", claim.meta().key))?;
     }
     Ok(())

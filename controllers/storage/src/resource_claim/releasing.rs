@@ -78,9 +78,7 @@ impl Reconciler for Releaser {
             if is_freed {
                 changes["allocation"] = Value::Null;
             }
-            let stored = writer
-                .update_through(claim, "status", "status", &changes)
-                .context("cannot update the status")?;
+            let stored = writer.replace_status(claim, &changes).context("cannot update the status")?;
             if is_freed {
                 let patch = kcm_common::metadata::if_unchanged(
                     &stored,

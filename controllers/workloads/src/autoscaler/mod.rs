@@ -2,7 +2,7 @@
 //!
 //! Goal: the target's size is the largest that its metrics propose, within the autoscaler's bounds and rates. Once in
 //! each period a sync reads the target's scale and the metrics, perhaps resizes it, and writes the status. While any
-//! metric cannot be read, nothing shrinks.
+//! metric cannot be read, nothing shrinks but to `maxReplicas`.
 
 mod metrics;
 mod overlap;

@@ -17,8 +17,8 @@ use kcm_client::Client;
 use kcm_client::events::Severity::{Normal, Warning};
 use kcm_client::metrics::{growing, histogram};
 use kcm_common::claiming::{Children, controller_reference};
+use kcm_common::json::set;
 use kcm_common::notices::Notices;
-use kcm_common::pods::template::set;
 use kcm_informer::{Cached, Change, Factory, Informer, Meta, ObjectKey, Typed};
 use kcm_model::cron_job::{Concurrency, Status};
 use kcm_model::{CronJob, Job};
@@ -228,7 +228,7 @@ impl Scheduler {
             Err(error) if error.is_already_exists() => {
                 record_existing(status, writer.get::<Job>(&Job::RESOURCE, &key)?.into())
             }
-            Err(error) if error.has_cause("NamespaceTerminating") => {}
+            Err(error) if error.is_namespace_terminating() => {}
             Err(error) => {
                 writer.event(Warning, "FailedCreate", &format!("Error creating job: {error}"));
                 return Err(error).context("cannot create the Job");

@@ -1,6 +1,7 @@
 //! The pods of a DaemonSet.
 
-use kcm_common::pods::template::{self, list_at, set};
+use kcm_common::json::{list_at, set};
+use kcm_common::pods::template::{self};
 use kcm_common::revisions::REVISION_LABEL;
 use kcm_model::{DaemonSet, Placement, Toleration};
 use kcm_runtime::Result;

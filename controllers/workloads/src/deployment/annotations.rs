@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use kcm_common::rollout::{Bounds, extended_history};
+use kcm_common::history::extended_history;
+use kcm_common::rollout::Bounds;
+use kcm_model::LAST_APPLIED;
 use kcm_model::ReplicaSet;
 
 use super::family::Family;
@@ -15,7 +17,6 @@ pub(super) const ROLLBACK_TO: &str = "deprecated.deployment.rollback.to";
 /// The digest of the template that a set was made from. Only set where something is known to edit templates.
 pub(super) const MADE_FROM: &str = "kcm/made-from.v1";
 const REVISION_HISTORY: &str = "deployment.kubernetes.io/revision-history";
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub(super) type Annotations = BTreeMap<String, String>;
 

@@ -6,7 +6,7 @@ use kcm_client::Error;
 use kcm_client::events::Severity;
 use kcm_common::claiming::controller_reference;
 use kcm_common::hashes::{name_suffix, shortened};
-use kcm_common::pods::template::set;
+use kcm_common::json::set;
 use kcm_informer::{Cached, ObjectKey, Typed};
 use kcm_model::deployment::Status;
 use kcm_model::{Deployment, ReplicaSet, TEMPLATE_HASH_LABEL};
@@ -51,7 +51,7 @@ pub(super) fn create(
             Ok(None)
         }
         Err(error) => {
-            if !error.has_cause("NamespaceTerminating") && !matches!(error, Error::Stopped) {
+            if !error.is_namespace_terminating() && !matches!(error, Error::Stopped) {
                 let message = format!("Failed to create new replica set {name:?}: {error}");
                 status::note_progress(deployment, status, ["False", "ReplicaSetCreateError", &message], now);
                 writer.event(Severity::Warning, "ReplicaSetCreateError", &message);

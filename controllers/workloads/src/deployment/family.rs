@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use kcm_common::rollout::{Bounds, revision_of_new, surplus_history};
+use kcm_common::history::{revision_of_new, surplus_history};
+use kcm_common::rollout::Bounds;
 use kcm_informer::{Cached, Meta};
 use kcm_model::deployment::Strategy;
 use kcm_model::{Deployment, ReplicaSet};

@@ -1,7 +1,7 @@
 //! Rolling back by annotation, as old clients ask for it. kubectl edits the template by itself.
 
 use kcm_client::events::Severity::{Normal, Warning};
-use kcm_common::pods::template::object_at;
+use kcm_common::json::object_at;
 use kcm_informer::Cached;
 use kcm_model::{Deployment, TEMPLATE_HASH_LABEL};
 use kcm_runtime::{Result, Writer};

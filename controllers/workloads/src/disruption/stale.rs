@@ -1,8 +1,9 @@
 //! Withdraws a pod's `DisruptionTarget` condition when the deletion that it announced has not come.
 
 use jiff::Timestamp;
-use kcm_client::{Client, Patch};
+use kcm_client::Client;
 use kcm_common::outcomes::unless_gone;
+use kcm_common::pods::disruption::{DISRUPTION_TARGET, status_patch};
 use kcm_informer::{Factory, Informer, ObjectKey, Typed};
 use kcm_model::Pod;
 use kcm_runtime::{AnyController, Next, Result, Task, TaskBuilder, Writer};
@@ -37,15 +38,14 @@ impl Task for Withdrawer {
             return Ok(Next::After(left));
         }
         let condition = json!({
-            "type": "DisruptionTarget",
+            "type": DISRUPTION_TARGET,
             "status": "False",
             "reason": null,
             "message": null,
             "observedGeneration": pod.generation,
             "lastTransitionTime": whole_second(now),
         });
-        let patch = json!({"metadata": {"uid": pod.uid, "resourceVersion": pod.version.as_str()}, "status": {"conditions": [condition]}});
-        let replies = writer.patch_all(&Pod::RESOURCE, Some("status"), &[(key, Patch::Strategic(patch))]);
-        replies.into_iter().try_for_each(unless_gone).map(|()| Next::Idle)
+        let patch = status_patch(pod, json!({"conditions": [condition]}));
+        unless_gone(writer.patch_status(&Pod::RESOURCE, key, patch)).map(|()| Next::Idle)
     }
 }

@@ -1,6 +1,8 @@
 //! The pods of a Job.
 
-use kcm_common::pods::template::{self, list_at, object_at, set};
+use kcm_common::hashes::shortened;
+use kcm_common::json::{list_at, object_at, set};
+use kcm_common::pods::template::{self};
 use kcm_informer::Cached;
 use kcm_model::Job;
 use kcm_model::job::{COMPLETION_INDEX, INDEX_FAILURES, INDEX_IGNORED_FAILURES, TRACKING_FINALIZER};
@@ -39,7 +41,7 @@ pub(super) fn of(job: &Job) -> Result<Value> {
 /// Gives a pod its index, and that index's failures so far.
 pub(super) fn assign(pod: &mut Value, tally: &Tally<'_>, index: u32) {
     let (name, spec, suffix) = (&tally.job.meta().key.name, &tally.job.spec, format!("-{index}-"));
-    let stem = &name[..name.floor_char_boundary(LONGEST_PREFIX - suffix.len())];
+    let stem = shortened(name, LONGEST_PREFIX - suffix.len());
     set(pod, &["metadata", "generateName"], format!("{stem}{suffix}"));
     set(pod, &["spec", "hostname"], format!("{name}-{index}"));
     for section in ["labels", "annotations"] {

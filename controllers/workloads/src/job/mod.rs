@@ -10,6 +10,7 @@ mod indexes;
 mod ledger;
 mod manifest;
 mod metrics;
+mod orphans;
 mod policies;
 mod staffing;
 mod tally;
@@ -19,7 +20,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use backoff::Backoff;
-pub use finalizers::controller as orphans_controller;
 use jiff::Timestamp;
 use kcm_client::Client;
 use kcm_client::events::Severity::{Normal, Warning};
@@ -30,6 +30,7 @@ use kcm_model::job::{COMPLETE, FAILED, Status, TRACKING_FINALIZER};
 use kcm_model::{Job, Pod};
 use kcm_runtime::{AnyController, Builder, IfChanged, Next, Reconciler, Result, Writer, predicates};
 use ledger::{Moves, SUSPENDED};
+pub use orphans::controller as orphans_controller;
 use staffing::Staffing;
 use tally::Tally;
 
@@ -213,13 +214,15 @@ mod testing {
     }
 
     /// Pods named `p0`, `p1` and so on. Each word is a state, then perhaps an index, then `+` for each earlier failure,
-    /// or `-` if the finalizer is gone. A failed pod has just ended with exit code 42.
+    /// `!` for each
+    /// restart, and `-` if the finalizer is gone. A failed pod has just ended with exit code 42.
     pub fn pods(words: &str) -> Vec<Arc<Pod>> {
         let make = |(position, word): (usize, &str)| {
             let mut pod = pod(&format!("p{position}"), word.chars().next().unwrap(), &[]);
             let run = JobRun {
-                index: word[1..].trim_end_matches(['+', '-']).parse().ok(),
+                index: word[1..].trim_end_matches(['+', '!', '-']).parse().ok(),
                 earlier_failures: word.matches('+').count() as u32,
+                restarts: word.matches('!').count() as u32,
                 exits: word
                     .starts_with('F')
                     .then(|| Exit { container: "main".into(), code: 42 })

@@ -11,7 +11,7 @@ use kcm_model::Pod;
 use super::backoff::Backoff;
 use super::tally::{Tally, is_tracked};
 
-/// The most pods that one sync creates or deletes.
+/// The most pods that one sync creates, or deletes as surplus.
 const BURST: usize = 500;
 
 pub(super) enum Staffing<'a> {

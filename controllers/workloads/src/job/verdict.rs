@@ -5,7 +5,7 @@ use kcm_model::Condition;
 use kcm_model::job::Action;
 
 use super::policies;
-use super::tally::{Tally, of_run};
+use super::tally::{Tally, is_tracked, of_run};
 use crate::time::remaining;
 
 /// The condition of a Job that will be Failed once its pods are gone and counted.
@@ -44,8 +44,9 @@ fn failure(tally: &Tally<'_>, now: Timestamp) -> Option<(&'static str, String)> 
     if let Some((_, message)) = matches.find(|(action, _)| *action == Action::FailJob) {
         return Some(("PodFailurePolicy", message));
     }
-    let restarts =
-        tally.active.iter().chain(&tally.terminating).map(|pod| u64::from(of_run(pod, |run| run.restarts)));
+    // A surplus pod loses its finalizer before it is deleted.
+    let leaving = tally.terminating.iter().filter(|pod| is_tracked(pod));
+    let restarts = tally.active.iter().chain(leaving).map(|pod| u64::from(of_run(pod, |run| run.restarts)));
     let restarts_too_often =
         spec.restarts_in_place() && restarts.sum::<u64>() >= spec.backoff_limit.max(1).into();
     let (reason, message) = if tally.failed > spec.backoff_limit || restarts_too_often {
@@ -97,6 +98,7 @@ mod tests {
             spec[field] = value;
             spec
         };
+        let in_place = json!({"completionMode": "Indexed", "completions": 2, "backoffLimit": 2, "podReplacementPolicy": "Failed", "template": {"spec": {"restartPolicy": "OnFailure"}}});
         let late = json!({"startTime": ago(10)});
         let resuming = json!({"startTime": ago(10), "conditions": [{"type": "Suspended", "status": "True"}]});
         let doomed = json!({"conditions": [{"type": FAILURE_TARGET, "status": "True", "reason": "Earlier"}]});
@@ -115,6 +117,8 @@ mod tests {
             (json!({"backoffLimit": 1}), json!({}), "F", ""),
             (json!({"backoffLimit": 1}), json!({}), "F T", "BackoffLimitExceeded"),
             (json!({"backoffLimit": 1, "podReplacementPolicy": "Failed"}), json!({}), "F T", ""),
+            (in_place.clone(), json!({}), "A0! T1!", "BackoffLimitExceeded"),
+            (in_place, json!({}), "A0! T1!-", ""),
             (json!({"backoffLimit": 0, "podFailurePolicy": on_42("Ignore")}), json!({}), "F", ""),
             (json!({"podFailurePolicy": on_42("FailJob")}), json!({}), "F", "PodFailurePolicy"),
             (json!({"activeDeadlineSeconds": 11}), late.clone(), "A", ""),

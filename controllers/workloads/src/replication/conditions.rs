@@ -1,4 +1,4 @@
-//! Helpers for the conditions of a ReplicationController.
+//! Helpers for the conditions of a ReplicationController, under the names that users of upstream's package know.
 
 use kcm_model::{Condition, ReplicaStatus};
 

@@ -22,14 +22,12 @@ use std::sync::Arc;
 pub use conditions::{get_condition, new_replication_controller_condition, remove_condition, set_condition};
 use kcm_client::events::EventRecorder;
 use kcm_client::{Client, Stop};
+pub use kcm_common::replicas::BURST_REPLICAS;
 use kcm_common::replicas::Replicas;
 use kcm_informer::Informer;
 use kcm_model::{Pod, ReplicationController, ReplicationControllerView};
 use kcm_runtime::{AnyController, Controller, LastWrites};
 pub use overlapping::OverlappingControllers;
-
-/// The most pods that one sync creates or deletes before it waits to see them.
-pub const BURST_REPLICAS: usize = 500;
 
 /// The name of this controller's service account, and its name in Events.
 pub const COMPONENT: &str = "replication-controller";

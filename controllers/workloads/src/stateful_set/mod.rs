@@ -5,6 +5,7 @@
 //! claim: it sets the owners that the retention policy asks for, and the garbage collector does the rest.
 
 mod identity;
+mod manifest;
 mod members;
 mod plan;
 mod retention;

@@ -1,11 +1,11 @@
 //! Which pods to create and delete next.
 
 use jiff::Timestamp;
+use kcm_common::replicas::BURST_REPLICAS;
 use kcm_model::stateful_set::Strategy;
 use kcm_model::{Phase, Pod, StatefulSet};
 
 use super::identity::{POD_NAME_LABEL, Roster, revision_of};
-use crate::replication::BURST_REPLICAS;
 
 /// One sync's work, by ordinal.
 #[derive(Debug, Default, PartialEq)]

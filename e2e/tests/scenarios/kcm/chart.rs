@@ -18,7 +18,8 @@ const ADDONS: &str = "hpa-replicas-syncer,vpa-butler,machinedeployment,instances
 fn run(estate: &Estate, release: &str, controllers: &str) -> Process {
     let (plane, port) = (&estate.plane, free_port());
     plane.run("helm", &["install", release, CHART, "--set", &format!("controllers={{{controllers}}}")]);
-    let container = estate.api.get(&DEPLOYMENTS, "default", release)["spec"]["template"]["spec"]["containers"][0].take();
+    let container =
+        estate.api.get(&DEPLOYMENTS, "default", release)["spec"]["template"]["spec"]["containers"][0].take();
     assert_eq!(container["image"], concat!("localhost/kcm:", env!("CARGO_PKG_VERSION")));
     let mut config = plane.kubeconfig_for(User::Admin, &plane.url());
     config["users"][0]["user"] = json!({"token": plane.kubectl(&["create", "token", release])});
@@ -44,9 +45,14 @@ fn may(estate: &Estate, account: &str, verb: &str, resource: &str) -> bool {
 #[test]
 fn add_ons_get_only_their_own_roles_and_other_controllers_upstreams() {
     let estate = Estate::prepare();
-    ["verticalpodautoscalers", "machines", "instancesets", "instances"].iter().for_each(|file| define(&estate, &format!("{file}.yaml")));
+    ["verticalpodautoscalers", "machines", "instancesets", "instances"]
+        .iter()
+        .for_each(|file| define(&estate, &format!("{file}.yaml")));
     drop(run(&estate, "alone", ADDONS));
-    assert!(may(&estate, "default:alone", "create", "machinesets") && !may(&estate, "default:alone", "list", "secrets"));
+    assert!(
+        may(&estate, "default:alone", "create", "machinesets")
+            && !may(&estate, "default:alone", "list", "secrets")
+    );
 
     let _manager = run(&estate, "mixed", "ttl,machinedeployment");
     let annotations = || estate.api.get(&NODES, "", "stand-in")["metadata"]["annotations"].take();
@@ -57,9 +63,14 @@ fn add_ons_get_only_their_own_roles_and_other_controllers_upstreams() {
 
 #[test]
 fn controllers_must_be_named_one_by_one() {
-    for (value, message) in [("controllers=null", "controllers"), ("replicas=1", "name at least one"), ("controllers={*}", "not the lower-case name")] {
+    for (value, message) in [
+        ("controllers=null", "controllers"),
+        ("replicas=1", "name at least one"),
+        ("controllers={*}", "not the lower-case name"),
+    ] {
         let mut helm = Command::new(binary("helm"));
-        let output = helm.env("KUBECONFIG", "/dev/null").args(["template", CHART, "--set", value]).output().unwrap();
+        let output =
+            helm.env("KUBECONFIG", "/dev/null").args(["template", CHART, "--set", value]).output().unwrap();
         let printed = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && printed.contains(message), "{value}: {printed}");
     }

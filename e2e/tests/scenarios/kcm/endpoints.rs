@@ -235,10 +235,13 @@ fn the_served_certificate_and_tls_follow_the_flags() {
         "--tls-cert-file=@/server.crt",
         "--tls-private-key-file=@/server.key",
         "--tls-min-version=VersionTLS13",
+        "--disable-http2-serving",
     ];
     let served = Served::start(Scene::prepare(), &given);
     let verified = |options: &[&str]| served.get("/healthz", &[&["--cacert", "ca.crt"], options].concat()).0;
     assert_eq!([verified(&[]), verified(&["--tls-max", "1.2"])], [200, 0]);
+    let version = served.get("/healthz", &["-ki", "--http2"]).1;
+    assert!(version.starts_with("HTTP/1.1 200"), "{version}");
 
     let served = Served::start(
         Scene::prepare(),

@@ -84,14 +84,15 @@ fn a_volume_is_not_kept_for_a_claim_that_chose_it_and_went() {
     let depot = Depot::own();
     depot.add_volume("only", json!({}));
     depot.await_volume("only", "Available");
-    let is_binding = |seen: &Seen| seen.is("PUT", "persistentvolumes");
+    let is_binding = |seen: &Seen| {
+        seen.is("PUT", "persistentvolumes") && seen.json()["spec"]["claimRef"]["name"] == "first"
+    };
     depot.estate.proxy.intercept(move |seen| {
         if is_binding(seen) { Action::refuse(504, "Timeout", "too slow") } else { Action::Forward }
     });
     depot.add_claim("first", json!({}));
     await_more(&depot, 1, is_binding);
     depot.kubectl("delete pvc first");
-    depot.estate.proxy.stop_intercepting();
     depot.add_claim("second", json!({}));
     depot.await_claim("second", "Bound only");
 }

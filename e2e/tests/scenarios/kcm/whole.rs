@@ -10,7 +10,7 @@ use kcm_e2e::objects::{
     ADMISSION_POLICIES, ATTACHMENTS, ATTRIBUTE_CLASSES, CLAIMS, DEVICE_CLAIMS, DEVICE_TEMPLATES, ENDPOINTS,
     NODES, PODS, SERVICE_RANGES, SERVICES, SIGNING_REQUESTS, SLICES, VOLUMES, name,
 };
-use kcm_e2e::{Heartbeats, Program, wait_eq, wait_for, wait_until};
+use kcm_e2e::{Heartbeats, Program, server_is_at_least, wait_eq, wait_for, wait_until};
 use serde_json::json;
 
 use crate::depot::Depot;
@@ -62,6 +62,9 @@ fn versions(estate: &Estate) -> BTreeSet<String> {
         ADMISSION_POLICIES,
     ]
     .into_iter()
+    .filter(|resource| {
+        server_is_at_least(34) || ![SERVICE_RANGES, DEVICE_CLAIMS, ATTRIBUTE_CLASSES].contains(resource)
+    })
     .flat_map(|resource| {
         estate.api.list(&resource, "").into_iter().map(move |object| {
             format!("{resource} {} {}", name(&object), object["metadata"]["resourceVersion"])
@@ -72,12 +75,16 @@ fn versions(estate: &Estate) -> BTreeSet<String> {
 
 /// Gives work to the controllers that volumes and endpoints leave idle, and waits until it is done.
 pub fn furnish(depot: &Depot) {
-    depot.add_global(&ATTRIBUTE_CLASSES, "gold", json!({"driverName": "a", "parameters": {"a": "b"}}));
-    let devices = json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu.example.com"}}]});
-    depot.create(
-        &DEVICE_TEMPLATES,
-        &json!({"metadata": {"name": "gpu"}, "spec": {"spec": {"devices": devices}}}),
-    );
+    let has_devices = server_is_at_least(34);
+    if has_devices {
+        depot.add_global(&ATTRIBUTE_CLASSES, "gold", json!({"driverName": "a", "parameters": {"a": "b"}}));
+        let devices =
+            json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu.example.com"}}]});
+        depot.create(
+            &DEVICE_TEMPLATES,
+            &json!({"metadata": {"name": "gpu"}, "spec": {"spec": {"devices": devices}}}),
+        );
+    }
     let volume =
         json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": depot.claim_spec()}}});
     depot.add_pod(
@@ -100,7 +107,7 @@ pub fn furnish(depot: &Depot) {
             && depot.global(&ADMISSION_POLICIES, "odd")["status"]["typeChecking"]["expressionWarnings"]
                 .is_array()
             && depot.find(&CLAIMS, "waiting-scratch").is_some()
-            && depot.list(&DEVICE_CLAIMS).len() == 1
+            && (!has_devices || depot.list(&DEVICE_CLAIMS).len() == 1)
     });
 }
 

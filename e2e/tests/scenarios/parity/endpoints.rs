@@ -7,7 +7,7 @@ use kcm_e2e::objects::{
     ENDPOINTS, NODES, PODS, SERVICE_RANGES, SERVICES, SLICES, ago, name, running_status, text,
 };
 use kcm_e2e::workloads::merged;
-use kcm_e2e::{ControlPlane, Fleet, wait_eq, wait_until};
+use kcm_e2e::{ControlPlane, Fleet, server_is_at_least, wait_eq, wait_until};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -287,8 +287,10 @@ fn hints_follow_the_distribution_or_the_size_of_zones() {
     add_service(&plot, json!({"spec": {"trafficDistribution": "PreferClose"}}));
     wait_eq(|| [hints("forZones"), hints("forNodes")], ["aaab-", "-----"]);
     assert_eq!(endpoints(&plot)[3]["zone"], "b");
-    plot.patch(&SERVICES, "web", json!({"spec": {"trafficDistribution": "PreferSameNode"}}));
-    wait_eq(|| [hints("forZones"), hints("forNodes")], ["aaab-", "aaab-"]);
+    if server_is_at_least(34) {
+        plot.patch(&SERVICES, "web", json!({"spec": {"trafficDistribution": "PreferSameNode"}}));
+        wait_eq(|| [hints("forZones"), hints("forNodes")], ["aaab-", "aaab-"]);
+    }
     plot.patch(&SERVICES, "web", json!({"spec": {"trafficDistribution": null}}));
     wait_eq(|| hints("forZones"), "-----");
 

@@ -2,7 +2,7 @@
 
 use kcm_client::{Patch, Request};
 use kcm_e2e::objects::{self, NODES, PODS, report_status};
-use kcm_e2e::{wait_eq, wait_until};
+use kcm_e2e::{server_is_at_least, wait_eq, wait_until};
 use serde_json::{Value, json};
 
 use crate::estate::{Estate, HOLD};
@@ -57,17 +57,18 @@ fn abandoned_and_surplus_pods_are_failed_and_deleted() {
     wait_until("the orphan's deletion", || plot.metadata(&PODS, "orphan", "deletionGracePeriodSeconds") == 0);
     let mut orphan = status("orphan");
     assert!(orphan["conditions"][0].as_object_mut().unwrap().remove("lastTransitionTime").is_some());
-    let condition = json!({
+    let mut condition = json!({
         "type": "DisruptionTarget",
         "status": "True",
         "reason": "DeletionByPodGC",
         "message": "PodGC: node no longer exists",
-        "observedGeneration": 1,
         "lastProbeTime": null,
     });
+    let generation = server_is_at_least(34).then_some(1);
+    generation.inspect(|&generation| condition["observedGeneration"] = generation.into());
     assert_eq!(
         json!([orphan["phase"], orphan["observedGeneration"], orphan["conditions"]]),
-        json!(["Failed", 1, [condition]])
+        json!(["Failed", generation, [condition]])
     );
     assert_eq!(status("late")["phase"], "Running");
     for reason in ["terminated", "out-of-service", "orphaned", "unscheduled"] {

@@ -2,7 +2,7 @@
 
 use kcm_client::{Patch, Request, Resource};
 use kcm_e2e::objects::{self, CONFIG_MAPS, DEVICE_CLAIMS, PODS, QUOTAS, RCS, SECRETS, report_status};
-use kcm_e2e::{wait_eq, wait_until};
+use kcm_e2e::{server_is_at_least, wait_eq, wait_until};
 use serde_json::{Map, Value, json};
 
 use crate::estate::{Estate, HOLD, Plot};
@@ -136,6 +136,9 @@ fn await_cached(plot: &Plot) {
         (DEVICE_CLAIMS, json!({})),
         (VOLUME_CLAIMS, claim),
     ] {
+        if resource == DEVICE_CLAIMS && !server_is_at_least(34) {
+            continue;
+        }
         let mut litter = objects::owned(&resource, "litter", &[&objects::dangling(&CONFIG_MAPS)]);
         litter["spec"] = spec;
         if plot.create(&resource, &litter)["metadata"]["finalizers"].is_array() {

@@ -2,7 +2,7 @@
 //!
 //! Revisions are computed from this form, so changing it changes them.
 
-use kcm_common::pods::template::object_at;
+use kcm_common::json::object_at;
 use kcm_model::Quantity;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};

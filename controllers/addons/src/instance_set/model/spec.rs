@@ -44,7 +44,9 @@ pub struct InstanceSpec {
     pub instance_set_name: String,
     pub instance_template_name: String,
     pub instance_update_strategy_type: UpdateType,
-    pub scaled_down: bool,
+    /// Only read so that a value of the wrong type is a flaw.
+    #[serde(rename = "scaledDown")]
+    pub _is_scaled_down: bool,
 }
 
 /// How pods are looked after, which a set hands down to its Instances.

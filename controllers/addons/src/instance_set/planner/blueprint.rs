@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kcm_common::pods::template::{list_at, object_at, set};
+use kcm_common::json::{list_at, object_at, set};
 use kcm_model::Quantity;
 use serde::Deserialize;
 use serde_json::Value;

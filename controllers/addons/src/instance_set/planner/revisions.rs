@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use kcm_client::go_json;
 use kcm_common::hashes::name_suffix;
-use kcm_common::pods::template::set;
+use kcm_common::json::set;
 use kcm_informer::Labels;
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! The change that makes a pod what its template says. Only what the template determines is compared, so that
 //! injected containers and defaults are never taken for drift.
 
-use kcm_common::pods::template::list_at;
+use kcm_common::json::list_at;
 use kcm_model::Quantity;
 use serde_json::{Value, json};
 
@@ -163,7 +163,7 @@ fn spec_edit(pod: &Pod, wanted: &PodSpec, images: &[&Pair<'_>]) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use kcm_common::pods::template::set;
+    use kcm_common::json::set;
     use kcm_informer::Meta;
 
     use super::*;

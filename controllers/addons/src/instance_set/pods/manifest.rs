@@ -1,7 +1,7 @@
 //! The pods and claims that a template stands for.
 
 use kcm_client::go_json;
-use kcm_common::pods::template::{list_at, set};
+use kcm_common::json::{list_at, set};
 use serde_json::{Value, json};
 
 use crate::instance_set::children::Kind;

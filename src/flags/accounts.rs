@@ -1,4 +1,4 @@
-//! The flags of single controllers.
+//! The flags of the controllers for service accounts, and the files that they name.
 
 use std::time::Duration;
 
@@ -6,51 +6,12 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use kcm_client::{Config, tls};
 use kcm_cluster::accounts::Signer;
+use serde_json::{Value, json};
 
-use super::workloads::WorkloadFlags;
-use super::{BOOL, above_zero, boolean, duration, path};
+use super::{above_zero, path};
 
 #[derive(Debug, Args)]
-pub struct TuningFlags {
-    #[command(flatten)]
-    pub workloads: WorkloadFlags,
-
-    /// ReplicationControllers that may be synced at once
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
-    pub concurrent_rc_syncs: u16,
-
-    /// Run the garbage collector. This must match the API server's flag of the same name
-    #[arg(long, value_name = BOOL, default_value = "true", value_parser = boolean)]
-    pub enable_garbage_collector: bool,
-
-    /// Objects that the garbage collector may work on at once
-    #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u16).range(1..))]
-    pub concurrent_gc_syncs: u16,
-
-    /// Namespaces that may be emptied at once
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u16).range(1..))]
-    pub concurrent_namespace_syncs: u16,
-
-    /// A namespace that is being deleted is looked at at least this often; 0 for no such limit
-    #[arg(long, value_name = "DURATION", default_value = "5m0s", value_parser = duration)]
-    pub namespace_sync_period: Duration,
-
-    /// ResourceQuotas that may be recounted at once
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
-    pub concurrent_resource_quota_syncs: u16,
-
-    /// Every ResourceQuota is recounted at least this often; 0 for no such limit
-    #[arg(long, value_name = "DURATION", default_value = "5m0s", value_parser = duration)]
-    pub resource_quota_sync_period: Duration,
-
-    /// ValidatingAdmissionPolicies that may be checked at once
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
-    pub concurrent_validating_admission_policy_status_syncs: u16,
-
-    /// Finished pods to keep; 0 or less to keep all
-    #[arg(long, value_name = "N", default_value_t = 12500)]
-    pub terminated_pod_gc_threshold: i32,
-
+pub struct AccountFlags {
     /// Token Secrets that may be synced at once
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
     pub concurrent_serviceaccount_token_syncs: u16,
@@ -68,7 +29,19 @@ pub struct TuningFlags {
     pub legacy_service_account_token_clean_up_period: Duration,
 }
 
-impl TuningFlags {
+impl AccountFlags {
+    /// Its part of `/configz`.
+    pub fn sections(&self) -> Value {
+        json!({
+            "SAController": {
+                "ServiceAccountKeyFile": self.service_account_private_key_file,
+                "ConcurrentSATokenSyncs": self.concurrent_serviceaccount_token_syncs,
+                "RootCAFile": self.root_ca_file,
+            },
+            "LegacySATokenCleaner": {"CleanUpPeriod": format!("{:?}", self.legacy_service_account_token_clean_up_period)},
+        })
+    }
+
     pub fn token_signer(&self) -> Result<Option<Signer>> {
         let read = |path| {
             let signer = std::fs::read(&path).map_err(Into::into).and_then(|pem| Signer::from_pem(&pem));
