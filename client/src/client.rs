@@ -146,7 +146,7 @@ impl Client {
         &self.shared.host
     }
 
-    /// Sleeps briefly if the server is slow, so that replies and events gather. Calling this from the runtime's
+    /// Sleeps briefly if the server is slow or busy, so that replies and events gather. Calling this from the runtime's
     /// `on_thread_park` hook saves CPU under load.
     pub fn moderate_wakeups(&self) {
         if let Some(nap) =
@@ -154,6 +154,11 @@ impl Client {
         {
             std::thread::sleep(nap);
         }
+    }
+
+    /// Counts watch events towards those naps.
+    pub fn count_changes(&self, count: usize) {
+        self.shared.moderation.count_changes(count, Instant::now());
     }
 
     /// Suspends those naps until the result is dropped. They would hold a large download to one window for each.

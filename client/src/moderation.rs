@@ -1,37 +1,77 @@
-//! Fewer wake-ups of the I/O thread while the server is slow.
+//! Fewer wake-ups of the I/O thread while the server is slow or the cluster is busy.
 //!
 //! Under load, replies and watch events trickle in one by one, and waking up costs more than handling one does.
-//! When replies take 100 ms anyway, the thread loses little by napping for 20 and then handling all that came.
+//! When replies take 100 ms anyway, the thread loses little by napping for 12 and then handling all that came.
 
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 /// The nap, as a share of the server's recent latency.
-const NAP_SHARE: u32 = 5;
+const NAP_SHARE: u32 = 8;
 const SHORTEST_NAP: Duration = Duration::from_millis(4);
-const LONGEST_NAP: Duration = Duration::from_millis(50);
+const LONGEST_NAP: Duration = Duration::from_millis(100);
 /// With no reply for this long, the server is taken to be idle.
 const MEMORY: Duration = Duration::from_millis(500);
 
-/// The time of the last reply, and a moving average of latency.
+/// So many changes by others within [`FLOOD_WINDOW`] are a flood, for that window and the next.
+const FLOOD: usize = 20;
+const FLOOD_WINDOW: Duration = Duration::from_millis(100);
+const FLOOD_NAP: Duration = Duration::from_millis(25);
+/// How many changes each request is taken to explain. Naps would slow a sync that writes in several rounds.
+const ECHOES: usize = 4;
+
 #[derive(Default)]
-pub(crate) struct Moderation(Mutex<Option<(Instant, Duration)>>);
+pub(crate) struct Moderation {
+    /// The time of the last reply, and a moving average of latency.
+    replies: Mutex<Option<(Instant, Duration)>>,
+    changes: Mutex<Changes>,
+}
+
+#[derive(Default)]
+struct Changes {
+    window_ends: Option<Instant>,
+    count: usize,
+    echoes: usize,
+    flood_ends: Option<Instant>,
+}
+
+impl Changes {
+    fn as_of(&mut self, now: Instant) -> &mut Self {
+        if self.window_ends < Some(now) {
+            (self.window_ends, self.count, self.echoes) = (Some(now + FLOOD_WINDOW), 0, 0);
+        }
+        self
+    }
+}
 
 impl Moderation {
     pub fn observe(&self, latency: Duration, now: Instant) {
         // Capped, so that a single slow reply does not start the naps.
         let latency = latency.min(LONGEST_NAP * NAP_SHARE);
-        let average = (self.latency(now) * 15 + latency) / 16;
-        *self.0.lock() = Some((now, average));
+        let average = (self.latency(now) * 31 + latency) / 32;
+        *self.replies.lock() = Some((now, average));
+        self.changes.lock().as_of(now).echoes += ECHOES;
+    }
+
+    pub fn count_changes(&self, count: usize, now: Instant) {
+        let mut changes = self.changes.lock();
+        changes.as_of(now).count += count;
+        if changes.count >= FLOOD + changes.echoes {
+            changes.flood_ends = changes.window_ends.map(|end| end + FLOOD_WINDOW);
+        }
     }
 
     pub fn nap(&self, now: Instant) -> Option<Duration> {
-        Some(self.latency(now) / NAP_SHARE).filter(|&nap| nap >= SHORTEST_NAP)
+        let for_flood = (self.changes.lock().flood_ends > Some(now)).then_some(FLOOD_NAP);
+        Some(self.latency(now) / NAP_SHARE).filter(|&nap| nap >= SHORTEST_NAP).max(for_flood)
     }
 
     fn latency(&self, now: Instant) -> Duration {
-        self.0.lock().filter(|&(at, _)| now - at < MEMORY).map_or(Duration::ZERO, |(_, latency)| latency)
+        self.replies
+            .lock()
+            .filter(|&(at, _)| now - at < MEMORY)
+            .map_or(Duration::ZERO, |(_, latency)| latency)
     }
 }
 
@@ -40,18 +80,35 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_server_that_is_slow_now_causes_naps() {
+    fn a_server_causes_naps_only_while_it_is_slow() {
         for (replies, millis, seconds_later, expected) in [
             (99, 10, 0, None),
             (1, 9000, 0, None),
-            (99, 51, 0, Some(10)),
-            (99, 9000, 0, Some(49)),
+            (299, 81, 0, Some(10)),
+            (299, 9000, 0, Some(99)),
             (99, 9000, 1, None),
         ] {
             let (moderation, now) = (Moderation::default(), Instant::now());
             (0..replies).for_each(|_| moderation.observe(Duration::from_millis(millis), now));
             let nap = moderation.nap(now + Duration::from_secs(seconds_later));
             assert_eq!(nap.map(|nap| nap.as_millis()), expected);
+        }
+    }
+
+    #[test]
+    fn changes_cause_naps_only_while_they_flood() {
+        for (millis_apart, are_ours, millis_later, expected) in
+            [(6, false, 0, None), (4, false, 0, Some(FLOOD_NAP)), (4, true, 0, None), (4, false, 200, None)]
+        {
+            let (moderation, start) = (Moderation::default(), Instant::now());
+            let time = |change: u64| start + Duration::from_millis(change * millis_apart);
+            for change in 0..=500 {
+                if are_ours {
+                    moderation.observe(Duration::ZERO, time(change));
+                }
+                moderation.count_changes(1, time(change));
+            }
+            assert_eq!(moderation.nap(time(500) + Duration::from_millis(millis_later)), expected);
         }
     }
 }

@@ -185,6 +185,10 @@ impl Reflector {
             };
             if !events.is_empty() {
                 had_events = true;
+                // Heartbeats never let up, and must not slow everything else for good.
+                if self.shared.gathering.is_zero() {
+                    self.shared.client.count_changes(events.len());
+                }
                 self.ingest(move |shared| shared.apply_events(&events)).await;
             }
             match outcome {

@@ -34,15 +34,17 @@ struct World<'h> {
     dependents: HashMap<&'h str, HashSet<&'h str>>,
     /// The size of each object at each generation.
     sizes: HashMap<&'h str, BTreeMap<u64, u64>>,
+    /// The namespaces that are being emptied, which takes no heed of owners.
+    closing: HashSet<&'h str>,
     verdict: Verdict,
 }
 
-/// `collected` are the UIDs that only the garbage collector has deleted.
+/// `collected` are the UIDs that the garbage collector has asked to delete, and no one else by name.
 pub fn of_history(history: &[State], collected: &HashSet<String>) -> Verdict {
     let mut world = World::default();
     for state in history {
         let before = world.record(state);
-        if collected.contains(&state.uid) {
+        if collected.contains(&state.uid) && !world.closing.contains(&*state.namespace) {
             world.check_collection(before, state);
         }
         world.check_size(before, state);
@@ -55,6 +57,10 @@ impl<'h> World<'h> {
     /// Returns the state before.
     fn record(&mut self, state: &'h State) -> Option<&'h State> {
         self.sizes.entry(&state.uid).or_default().insert(state.generation, state.size);
+        if state.kind == "Namespace" {
+            self.closing.remove(&*state.name);
+            self.closing.extend(state.is_terminating.then_some(&*state.name));
+        }
         for owner in &state.owners {
             self.dependents.entry(owner).or_default().insert(&state.uid);
         }

@@ -1,11 +1,12 @@
 //! What users do meanwhile. Their requests may fail, since the audit goes by the server's history.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use kcm_client::{Patch, Request, Resource};
 use kcm_e2e::objects::{
-    self, CLAIMS, CONFIG_MAPS, NAMESPACES, NODES, PODS, QUOTAS, RCS, SERVICES, STORAGE_CLASSES, name,
+    self, CLAIMS, CONFIG_MAPS, NAMESPACES, NODES, PODS, QUOTAS, RCS, SERVICES, STORAGE_CLASSES, name, text,
 };
 use kcm_e2e::workloads::{
     BUDGETS, CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, JOBS, STATEFUL_SETS, app, claim_templates, job, merged,
@@ -37,22 +38,28 @@ pub fn furnish(api: &Api) -> Vec<String> {
     nodes
 }
 
-/// Returns how many changes the server took.
-pub fn run(api: &Api, mut random: Rng, end: Instant) -> usize {
-    let mut taken = 0;
+/// Returns how many changes the server took, and the UIDs that were to be deleted.
+pub fn run(api: &Api, mut random: Rng, end: Instant) -> (usize, HashSet<String>) {
+    let (mut taken, mut deleted) = (0, HashSet::new());
     while Instant::now() < end {
         let due = Instant::now() + PACE;
-        let mut user = User { api, namespace: format!("soak-{}", random.u8(..8)), random: random.fork() };
+        let mut user = User {
+            api,
+            namespace: format!("soak-{}", random.u8(..8)),
+            random: random.fork(),
+            deleted: &mut deleted,
+        };
         taken += usize::from(user.act().is_some());
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
     }
-    taken
+    (taken, deleted)
 }
 
 struct User<'a> {
     api: &'a Api,
     namespace: String,
     random: Rng,
+    deleted: &'a mut HashSet<String>,
 }
 
 impl User<'_> {
@@ -73,10 +80,14 @@ impl User<'_> {
         self.random.choice(list["items"].as_array_mut()?).map(Value::take)
     }
 
+    fn delete(&mut self, resource: &Resource, object: &Value) -> Option<Value> {
+        let options = json!({"propagationPolicy": self.random.choice(["Background", "Foreground"]), "preconditions": {"uid": object["metadata"]["uid"]}});
+        self.deleted.insert(text(&object["metadata"]["uid"]));
+        self.send(Request::delete_with(resource.object(&self.namespace, name(object)), &options))
+    }
+
     fn delete_one(&mut self, resource: &Resource) -> Option<Value> {
-        let (object, policy) = (self.pick(resource)?, self.random.choice(["Background", "Foreground"]));
-        let options = json!({"propagationPolicy": policy});
-        self.send(Request::delete_with(resource.object(&self.namespace, name(&object)), &options))
+        self.pick(resource).and_then(|object| self.delete(resource, &object))
     }
 
     fn act(&mut self) -> Option<Value> {
@@ -90,8 +101,8 @@ impl User<'_> {
             480..560 => self.delete_one(&PODS),
             560..620 => {
                 let pod = self.pick(&PODS)?;
-                self.send(objects::report_status(&self.namespace, name(&pod), json!({"phase": "Failed"})))
-                    .and_then(|_| self.send(Request::delete_with(PODS.object(&self.namespace, name(&pod)), &json!({}))))
+                self.send(objects::report_status(&self.namespace, name(&pod), json!({"phase": "Failed"})))?;
+                self.delete(&PODS, &pod)
             }
             620..680 => self.apply(&SERVICES, json!({"metadata": {"name": own}, "spec": {"selector": selector, "ports": [{"port": 80}]}})),
             680..700 => self.apply(&BUDGETS, json!({"metadata": {"name": own}, "spec": {"selector": {"matchLabels": selector}, "minAvailable": 1}})),

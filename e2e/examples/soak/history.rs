@@ -3,7 +3,7 @@
 use kcm_client::EventType;
 use kcm_e2e::ControlPlane;
 use kcm_e2e::objects::{
-    self, CLAIMS, CONFIG_MAPS, NODES, PODS, RCS, SERVICES, SLICES, VOLUMES, is_live, name, text,
+    self, CLAIMS, CONFIG_MAPS, NAMESPACES, NODES, PODS, RCS, SERVICES, SLICES, VOLUMES, is_live, name, text,
 };
 use kcm_e2e::workloads::{
     CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, REVISIONS, STATEFUL_SETS, app, claim_templates,
@@ -19,6 +19,7 @@ const END: &str = "end";
 pub struct State {
     pub version: u64,
     pub kind: String,
+    pub namespace: String,
     pub name: String,
     pub uid: String,
     pub owners: Vec<String>,
@@ -46,6 +47,7 @@ fn state(kind: &str, event: EventType, object: &Value) -> State {
     State {
         version: text(&metadata["resourceVersion"]).parse().expect("no version"),
         kind: kind.to_owned(),
+        namespace: text(&metadata["namespace"]),
         name: name(object).to_owned(),
         uid: text(&metadata["uid"]),
         owners: each(&metadata["ownerReferences"]).iter().map(|owner| text(&owner["uid"])).collect(),
@@ -87,6 +89,7 @@ pub fn read(plane: &ControlPlane) -> Vec<State> {
     plane.start_api_server_with(&["--watch-cache=false"]);
     let (api, mut history) = (plane.admin(), Vec::new());
     let kinds = [
+        NAMESPACES,
         NODES,
         PODS,
         RCS,
@@ -104,7 +107,7 @@ pub fn read(plane: &ControlPlane) -> Vec<State> {
         VOLUMES,
     ];
     for kind in kinds {
-        let namespace = if [NODES, VOLUMES].contains(&kind) { "" } else { "default" };
+        let namespace = if [NAMESPACES, NODES, VOLUMES].contains(&kind) { "" } else { "default" };
         api.create(&kind, namespace, &merged(marker(&kind.kind), json!({"metadata": {"name": END}})));
         let events = api.watch_after(&kind, "", 1).take_while(|(_, object)| name(object) != END);
         history.extend(events.map(|(event, object)| state(&kind.kind, event, &object)));

@@ -41,7 +41,7 @@ pub struct Record {
 }
 
 impl Record {
-    /// The objects that only the garbage collector has deleted.
+    /// The objects that the garbage collector, and no other controller, has asked to delete.
     pub fn collected(&self) -> HashSet<String> {
         &self.deleted[0] - &self.deleted[1]
     }

@@ -47,7 +47,7 @@ fn main() -> ExitCode {
 
     let (start, length) = (Instant::now(), Duration::from_mins(minutes));
     let (mut faults, mut memory) = (BTreeMap::<Fault, usize>::new(), Vec::new());
-    let changes = thread::scope(|scope| {
+    let (changes, deleted_by_users) = thread::scope(|scope| {
         let (api, churn_random) = (&api, random.fork());
         let churn = scope.spawn(move || churn::run(api, churn_random, start + length));
         while start.elapsed() < length {
@@ -74,7 +74,7 @@ fn main() -> ExitCode {
     );
     drop((stand_ins, heartbeats));
     let history = history::read(&plane);
-    let verdict = audit::of_history(&history, &record.collected());
+    let verdict = audit::of_history(&history, &(&record.collected() - &deleted_by_users));
     println!("{} changes in the history; checked {:?}", history.len(), verdict.checks);
     findings
         .extend(record.findings.into_iter().chain(audit::of_terms(&record.terms)).chain(verdict.findings));

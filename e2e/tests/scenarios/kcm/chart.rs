@@ -51,7 +51,7 @@ fn add_ons_get_only_their_own_roles_and_other_controllers_upstreams() {
     drop(run(&estate, "alone", ADDONS));
     assert!(
         may(&estate, "default:alone", "create", "machinesets")
-            && !may(&estate, "default:alone", "list", "secrets")
+            && !may(&estate, "default:alone", "delete", "nodes")
     );
 
     let _manager = run(&estate, "mixed", "ttl,machinedeployment");

@@ -88,7 +88,7 @@ fn a_pod_is_charged_its_peak() {
         (
             json!({"resources": {"requests": {"cpu": "3"}, "limits": {"cpu": "4"}}, "containers": [cpu("a", "1")]}),
             json!({}),
-            json!({"cpu": "3", "limits.cpu": "4"}),
+            if server_is_at_least(34) { json!({"cpu": "3", "limits.cpu": "4"}) } else { json!({"cpu": "1"}) },
         ),
         (
             json!({"containers": [growing]}),
@@ -118,6 +118,10 @@ fn a_pod_is_charged_its_peak() {
             }),
         ),
     ] {
+        // Older servers drop the resources in a container's status.
+        if status["containerStatuses"].is_array() && !server_is_at_least(33) {
+            continue;
+        }
         let plot = estate.plot();
         add_pod(&plot, "p", spec);
         estate.api.send(report_status(&plot.name, "p", status));
