@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 const NAP_SHARE: u32 = 8;
 const SHORTEST_NAP: Duration = Duration::from_millis(4);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
+const LARGEST_RISE: Duration = Duration::from_millis(250);
 /// With no reply for this long, the server is taken to be idle.
 const MEMORY: Duration = Duration::from_millis(500);
 
@@ -48,8 +49,9 @@ impl Changes {
 impl Moderation {
     pub fn observe(&self, latency: Duration, now: Instant) {
         // Capped, so that a single slow reply does not start the naps.
-        let latency = latency.min(LONGEST_NAP * NAP_SHARE);
-        let average = (self.latency(now) * 31 + latency) / 32;
+        let before = self.latency(now);
+        let latency = latency.min(before + LARGEST_RISE).min(LONGEST_NAP * NAP_SHARE);
+        let average = (before * 15 + latency) / 16;
         *self.replies.lock() = Some((now, average));
         self.changes.lock().as_of(now).echoes += ECHOES;
     }
