@@ -19,5 +19,6 @@ echo 'hosts: files dns' >"$root/etc/nsswitch.conf"
 
 tar -c -C "$root" --owner=0 --group=0 . |
   docker import -c 'ENV PATH=/usr/local/bin' -c 'ENTRYPOINT ["kcm"]' - "$image" >/dev/null
+docker run --rm --network=none "$image" --version
 docker save -o "$archive" "$image"
 echo "Made $image, and saved it in $archive"

@@ -8,7 +8,7 @@ shift
 for program; do
   install -D -t "$folder/usr/local/bin" "$program"
   # ldd fails on a static program.
-  { ldd "$program" 2>/dev/null || true; } | { grep -o '/[^ ]* (0x' || true; } | while read -r library _; do
+  { ldd "$program" 2>/dev/null || true; } | { grep -o '/[^ ]*' || true; } | while read -r library; do
     install -D "$library" "$folder$library"
   done
 done

@@ -8,6 +8,7 @@ mod csi_driver;
 pub mod databases;
 mod fleet;
 mod heartbeats;
+pub mod https;
 mod kubelet;
 mod manager;
 mod metrics_server;

@@ -10,7 +10,7 @@ mod reviews;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +24,8 @@ use hyper::service::service_fn;
 use hyper::{Request, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
+use nix::sys::socket::setsockopt;
+use nix::sys::socket::sockopt::Ipv6V6Only;
 use rustls::pki_types::CertificateDer;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinHandle;
@@ -72,7 +74,15 @@ pub fn start(flags: &ServingFlags, status: Arc<Status>) -> Result<()> {
 }
 
 fn listen(address: SocketAddr, shared: bool) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // As in Go, an unspecified address of either family means both, if the host has both.
+    let (socket, address) = match (TcpSocket::new_v6(), address.ip()) {
+        (Ok(socket), ip) if ip.is_unspecified() => {
+            setsockopt(&socket, Ipv6V6Only, &false)?;
+            (socket, SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), address.port()))
+        }
+        (socket, IpAddr::V6(_)) => (socket?, address),
+        (_, IpAddr::V4(_)) => (TcpSocket::new_v4()?, address),
+    };
     socket.set_reuseaddr(true)?;
     socket.set_reuseport(shared)?;
     socket.bind(address)?;

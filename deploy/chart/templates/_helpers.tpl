@@ -8,6 +8,8 @@
     {{- fail (printf "controllers: %q is not the lower-case name of one controller" .) }}
   {{- else if $.Files.Get (printf "roles/%s.yaml" .) }}
     {{- $addons = append $addons . }}
+  {{- else if not $.Values.grantManagerRights }}
+    {{- fail (printf "controllers: %q is not an add-on; if it is one of upstream's, set grantManagerRights" .) }}
   {{- else }}
     {{- $stock = append $stock . }}
   {{- end }}

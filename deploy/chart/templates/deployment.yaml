@@ -38,8 +38,11 @@ spec:
             - { name: https, containerPort: 10257 }
           livenessProbe:
             httpGet: { scheme: HTTPS, port: https, path: /healthz }
+            timeoutSeconds: 15
+            failureThreshold: 8
           readinessProbe:
             httpGet: { scheme: HTTPS, port: https, path: /readyz }
+            timeoutSeconds: 15
           resources: {{ toJson .Values.resources }}
           volumeMounts: {{ toJson .Values.volumeMounts }}
           securityContext:

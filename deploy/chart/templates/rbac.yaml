@@ -44,29 +44,24 @@ roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system
 subjects:
   {{- include "kcm.subject" $ | nindent 2 }}
 {{- end }}
-{{- $rules := .Values.rules }}
-{{- $accounts := list }}
 {{- range $chosen.addons }}
-  {{- $documents := $.Files.Get (printf "roles/%s.yaml" .) | splitList "\n---" }}
-  {{- $rules = concat $rules (index $documents 0 | fromYaml).rules }}
-  {{- $accounts = concat $accounts (index $documents 1 | fromYaml).subjects }}
-{{- end }}
+{{- $documents := $.Files.Get (printf "roles/%s.yaml" .) | splitList "\n---" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $global }}
-rules: {{- toYaml $rules | nindent 2 }}
+  name: {{ $global }}:{{ . }}
+rules: {{- concat (index $documents 0 | fromYaml).rules (get $.Values.rules . | default list) | toYaml | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ $global }}
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $global | quote }} }
+  name: {{ $global }}:{{ . }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "{{ $global }}:{{ . }}" }
 subjects:
-  {{- include "kcm.subject" . | nindent 2 }}
   {{- if $chosen.stock }}
-  {{- range $accounts }}
-  - {{ toJson . }}
+  {{- (index $documents 1 | fromYaml).subjects | toYaml | nindent 2 }}
+  {{- else }}
+  {{- include "kcm.subject" $ | nindent 2 }}
   {{- end }}
-  {{- end }}
+{{- end }}

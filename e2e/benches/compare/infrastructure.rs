@@ -31,7 +31,7 @@ pub fn on_a_large_cluster(cluster: &Cluster, report: &mut Report) {
     let namespace = shop::build(cluster, SIZE, workload::controller, Program::Upstream);
     let [memory, cpu, median, p99] =
         report.compare("1,000 nodes, 2,000 Services and 30,000 pods", |program| {
-            let manager = shop::start_manager(cluster, program);
+            let manager = shop::start_manager(cluster, program, &[]);
             thread::sleep(WARM_UP);
             let [_, cpu] = time(&manager, || thread::sleep(STEADY));
             let delays = turn_ready(cluster, &namespace);

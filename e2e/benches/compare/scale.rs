@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use kcm_e2e::Program;
+use kcm_e2e::{Process, Program, free_port, https, wait_until};
 
 use crate::cluster::Cluster;
 use crate::report::{Pair, Report, Target};
@@ -27,7 +27,7 @@ pub fn tenfold(report: &mut Report) {
         shop::build(&cluster, size, workload::small_controller, Program::Kcm);
         report.compare(&format!("{pods} small pods"), |program| {
             let start = Instant::now();
-            let manager = shop::start_manager(&cluster, program);
+            let manager = start_and_sync(&cluster, program);
             [manager.peak_memory(), start.elapsed().as_secs_f64(), manager.cpu_time().as_secs_f64()]
         })
     });
@@ -51,4 +51,21 @@ pub fn tenfold(report: &mut Report) {
             Target::None,
         );
     }
+}
+
+/// Returns when every queue of the manager is empty.
+fn start_and_sync(cluster: &Cluster, program: Program) -> Process {
+    let port = free_port();
+    let serving = [
+        &format!("--secure-port={port}"),
+        "--bind-address=127.0.0.1",
+        "--authorization-always-allow-paths=/metrics",
+    ];
+    let manager = shop::start_manager(cluster, program, &serving);
+    wait_until("empty queues", || {
+        let metrics = https::get(cluster.plane.folder(), port, "/metrics", &["-k"]).1;
+        let depths = Vec::from_iter(metrics.lines().filter(|line| line.starts_with("workqueue_depth")));
+        !depths.is_empty() && depths.iter().all(|line| line.ends_with(" 0"))
+    });
+    manager
 }

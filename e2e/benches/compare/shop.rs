@@ -45,11 +45,10 @@ pub fn build(
     namespace
 }
 
-/// Returns when the manager has loaded everything and synced every Service.
-pub fn start_manager(cluster: &Cluster, program: Program) -> Process {
-    let (manager, _) = cluster.start_manager(program, Program::UNLIMITED);
+/// Returns when the manager has loaded everything and served a new Service.
+pub fn start_manager(cluster: &Cluster, program: Program, flags: &[&str]) -> Process {
+    let (manager, _) = cluster.start_manager(program, &[Program::UNLIMITED, flags].concat());
     cluster.await_collector(&[SECRETS]);
-    // A new Service waits behind the first sync of all the others.
     let last = cluster.plane.namespace("last");
     cluster.api.create(&SERVICES, &last, &service("last"));
     [SLICES, ENDPOINTS].iter().for_each(|resource| await_all(cluster, resource, &last, 1, |_| true));

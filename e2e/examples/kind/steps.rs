@@ -191,7 +191,8 @@ pub fn the_chart_runs_beside_upstream(cluster: &Cluster) {
     cluster.helm(&format!("{install} controllers={{vpa-butler}}"));
     wait_until("the add-on's work", has_vpa);
 
-    cluster.helm(&format!("{install} controllers={{vpa-butler,replicationcontroller}}"));
+    cluster
+        .helm(&format!("{install} grantManagerRights=true,controllers={{vpa-butler,replicationcontroller}}"));
     cluster.kubectl("scale rc old --replicas=3");
     wait_eq(
         || servers(cluster).iter().filter(|pod| name(pod).starts_with("old-") && is_ready(pod)).count(),

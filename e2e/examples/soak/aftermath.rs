@@ -1,8 +1,9 @@
 //! Once the churn is over, everything must converge and then stand still.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
+use kcm_client::Request;
 use kcm_e2e::objects::{CLAIMS, CONFIG_MAPS, NAMESPACES, NODES, PODS, RCS, VOLUMES, is_ready, name, text};
 use kcm_e2e::workloads::{CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS};
 use kcm_e2e::{Api, ControlPlane, Program, User};
@@ -22,14 +23,16 @@ pub fn settle(plane: &ControlPlane, instances: &Instances<'_>) -> Vec<String> {
     for cron_job in api.list(&CRON_JOBS, "") {
         let path = CRON_JOBS.object(&text(&cron_job["metadata"]["namespace"]), name(&cron_job));
         // It may go with its namespace.
-        drop(api.try_send(kcm_client::Request::delete_with(path, &json!({}))));
+        drop(api.try_send(Request::delete_with(path, &json!({}))));
     }
     api.list(&NODES, "")
         .iter()
         .map(name)
         .filter(|node| node.starts_with(SILENT))
         .for_each(|node| api.delete(&NODES, "", node));
+    let mut late = HashSet::new();
     loop {
+        free_deleted_claims(&api);
         instances.keep_running_for(Duration::from_secs(2));
         let mut left = unsettled(&api);
         if left.is_empty() {
@@ -40,12 +43,16 @@ pub fn settle(plane: &ControlPlane, instances: &Instances<'_>) -> Vec<String> {
             );
             let since = Instant::now();
             instances.keep_running_for(QUIET);
-            left.extend(
-                instances
-                    .writes_since(since)
-                    .iter()
-                    .map(|write| format!("a late {} of {}", write.method, write.path)),
+            let writes = instances.writes_since(since);
+            let writes = BTreeSet::from_iter(
+                writes.iter().map(|write| format!("a late {} of {}", write.method, write.path)),
             );
+            writes.iter().for_each(|write| println!("{write}"));
+            // One may be a retry that has waited out its back-off.
+            if let Some(write) = writes.iter().find(|&write| !late.insert(write.clone())) {
+                return vec![format!("{write}, again")];
+            }
+            left.extend(writes);
         }
         if left.is_empty() {
             let flags = plane.kubeadm_flags();
@@ -59,6 +66,17 @@ pub fn settle(plane: &ControlPlane, instances: &Instances<'_>) -> Vec<String> {
         if start.elapsed() > PATIENCE {
             return left;
         }
+    }
+}
+
+/// A claim rightly outlasts its deletion for as long as its pod does.
+fn free_deleted_claims(api: &Api) {
+    for claim in
+        api.list(&CLAIMS, "").iter().filter(|claim| claim["metadata"]["deletionTimestamp"].is_string())
+    {
+        let pod =
+            PODS.object(&text(&claim["metadata"]["namespace"]), name(claim).trim_start_matches("data-"));
+        drop(api.try_send(Request::delete_with(pod, &json!({}))));
     }
 }
 

@@ -7,11 +7,21 @@ use std::time::Instant;
 use crate::churn::{STEADY, SURGE};
 use crate::history::State;
 
+const PROMISES: usize = 5;
+
 #[derive(Default)]
 pub struct Verdict {
     /// How often each promise was put to the test.
     pub checks: BTreeMap<&'static str, usize>,
     pub findings: Vec<String>,
+}
+
+impl Verdict {
+    /// A run in which a promise was never put to the test shows nothing about it.
+    pub fn gap(&self) -> Option<String> {
+        (self.checks.len() < PROMISES)
+            .then(|| format!("only {} of {PROMISES} promises were checked", self.checks.len()))
+    }
 }
 
 /// A process leads once, so the times from its first write to its last must not overlap with another's.

@@ -115,7 +115,7 @@ impl User<'_> {
             780..890 => {
                 let kind = &self.random.choice([CONFIG_MAPS, kind.clone()])?;
                 let owner = objects::reference(kind, &self.pick(kind)?);
-let own = format!("owned-{}", self.random.u32(..));
+                let own = format!("owned-{}", self.random.u32(..));
                 self.apply(&CONFIG_MAPS, objects::owned(&CONFIG_MAPS, &own, &[&owner]))
             }
             890..950 => {

@@ -122,5 +122,8 @@ impl Fault {
                 }
             }
         });
+        if HARSH.contains(&self) {
+            instances.excuse();
+        }
     }
 }

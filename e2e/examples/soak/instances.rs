@@ -1,24 +1,31 @@
 //! Two managers that are started again when they end. Each process has a proxy of its own, which tells who wrote what.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use kcm_e2e::objects::text;
 use kcm_e2e::proxy::{Protocol, Proxy, Seen};
 use kcm_e2e::{ControlPlane, Process, Program, User};
+use nix::sys::signal::Signal;
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::credentials::Credentials;
 
 const POLL: Duration = Duration::from_millis(200);
+/// How long after a harsh fault a process may end.
+const AFTERSHOCK: Duration = Duration::from_secs(30);
 
 pub struct Instance {
     pub process: Process,
     pub proxy: Proxy,
     number: usize,
+    /// Until then a fault explains that it ends.
+    excused_until: Cell<Instant>,
 }
 
 pub struct Instances<'a> {
@@ -46,7 +53,14 @@ impl Record {
         &self.deleted[0] - &self.deleted[1]
     }
 
-    fn add(&mut self, Instance { process, proxy, number }: Instance) {
+    fn add(&mut self, Instance { mut process, proxy, number, excused_until }: Instance) {
+        let is_excused = |status: &ExitStatus| {
+            let is_orderly =
+                matches!(status.code(), Some(0 | 1)) || status.signal() == Some(Signal::SIGKILL as i32);
+            is_orderly && Instant::now() < excused_until.get()
+        };
+        let unexplained = process.status().filter(|status| !is_excused(status));
+        self.findings.extend(unexplained.map(|status| format!("process {number} ended by itself: {status}")));
         let (log, writes) = (process.log(), proxy.seen(is_write));
         drop(process);
         self.findings.extend(
@@ -92,7 +106,12 @@ impl<'a> Instances<'a> {
         config["users"][0]["user"] = json!({"tokenFile": self.credentials.file()});
         let flags = self.plane.kubeadm_flags();
         let flags = Vec::from_iter(flags.iter().map(String::as_str).chain(["--leader-elect=true"]));
-        Instance { process: Program::Kcm.start(&self.plane.save_kubeconfig(&config), &flags), proxy, number }
+        Instance {
+            process: Program::Kcm.start(&self.plane.save_kubeconfig(&config), &flags),
+            proxy,
+            number,
+            excused_until: Instant::now().into(),
+        }
     }
 
     /// Replaces those that have ended.
@@ -105,6 +124,14 @@ impl<'a> Instances<'a> {
             record.processes += 1;
             running.push(self.launch(record.processes));
         }
+    }
+
+    /// Call this after a fault that may end them.
+    pub fn excuse(&self) {
+        self.running
+            .borrow()
+            .iter()
+            .for_each(|instance| instance.excused_until.set(Instant::now() + AFTERSHOCK));
     }
 
     pub fn keep_running_for(&self, time: Duration) {

@@ -76,6 +76,8 @@ fn main() -> ExitCode {
     let history = history::read(&plane);
     let verdict = audit::of_history(&history, &(&record.collected() - &deleted_by_users));
     println!("{} changes in the history; checked {:?}", history.len(), verdict.checks);
+    findings.extend(verdict.gap());
+    findings.extend((record.terms.len() < 2).then(|| "the lead never changed hands".to_owned()));
     findings
         .extend(record.findings.into_iter().chain(audit::of_terms(&record.terms)).chain(verdict.findings));
 

@@ -3,10 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use kcm_e2e::{Process, Program, User, free_port, wait_until};
+use kcm_e2e::{Process, Program, User, free_port, https, wait_until};
 
 use crate::estate::{Estate, Plot};
-use crate::https;
 
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
 

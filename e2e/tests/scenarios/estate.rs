@@ -6,13 +6,12 @@ use kcm_client::{Patch, Request, Resource};
 use kcm_e2e::objects::{self, CONFIG_MAPS, DEFINITIONS, NAMESPACES, NODES, name};
 use kcm_e2e::proxy::{Action, Protocol, Proxy, Seen};
 use kcm_e2e::{
-    Api, ControlPlane, Fleet, MetricsServer, Process, Program, User, free_port, wait_eq, wait_until,
+    Api, ControlPlane, Fleet, MetricsServer, Process, Program, User, free_port, https, wait_eq, wait_until,
     workloads,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::https;
 use crate::scene::EMPTY_PLAN;
 
 pub const HOLD: &str = "example.com/hold";

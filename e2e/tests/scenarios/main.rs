@@ -7,7 +7,6 @@
 mod addon;
 mod depot;
 mod estate;
-mod https;
 mod kcm;
 mod parity;
 mod pasture;

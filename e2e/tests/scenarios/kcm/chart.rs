@@ -4,12 +4,11 @@ use std::process::Command;
 
 use kcm_e2e::objects::{LEASES, NODES, SERVICE_ACCOUNTS, text};
 use kcm_e2e::workloads::DEPLOYMENTS;
-use kcm_e2e::{Process, Program, User, binary, free_port, wait_eq, wait_until};
+use kcm_e2e::{Process, Program, User, binary, free_port, https, wait_eq, wait_until};
 use serde_json::json;
 
 use crate::addon::define;
 use crate::estate::Estate;
-use crate::https;
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart");
 const ADDONS: &str = "hpa-replicas-syncer,vpa-butler,machinedeployment,instanceset";
@@ -17,7 +16,16 @@ const ADDONS: &str = "hpa-replicas-syncer,vpa-butler,machinedeployment,instances
 /// Returns when it is ready and leads.
 fn run(estate: &Estate, release: &str, controllers: &str) -> Process {
     let (plane, port) = (&estate.plane, free_port());
-    plane.run("helm", &["install", release, CHART, "--set", &format!("controllers={{{controllers}}}")]);
+    plane.run(
+        "helm",
+        &[
+            "install",
+            release,
+            CHART,
+            "--set",
+            &format!("grantManagerRights=true,controllers={{{controllers}}}"),
+        ],
+    );
     let container =
         estate.api.get(&DEPLOYMENTS, "default", release)["spec"]["template"]["spec"]["containers"][0].take();
     assert_eq!(container["image"], concat!("localhost/kcm:", env!("CARGO_PKG_VERSION")));
@@ -54,11 +62,12 @@ fn add_ons_get_only_their_own_roles_and_other_controllers_upstreams() {
             && !may(&estate, "default:alone", "delete", "nodes")
     );
 
-    let _manager = run(&estate, "mixed", "ttl,machinedeployment");
+    let _manager = run(&estate, "mixed", "ttl,machinedeployment,vpa-butler");
     let annotations = || estate.api.get(&NODES, "", "stand-in")["metadata"]["annotations"].take();
     wait_eq(annotations, json!({"node.alpha.kubernetes.io/ttl": "0"}));
     assert!(estate.api.find(&SERVICE_ACCOUNTS, "kube-system", "ttl-controller").is_some());
     assert!(may(&estate, "kube-system:machinedeployment-controller", "create", "machinesets"));
+    assert!(!may(&estate, "kube-system:vpa-butler", "create", "machinesets"));
 }
 
 #[test]
@@ -67,6 +76,7 @@ fn controllers_must_be_named_one_by_one() {
         ("controllers=null", "controllers"),
         ("replicas=1", "name at least one"),
         ("controllers={*}", "not the lower-case name"),
+        ("controllers={vpa-buttler}", "is not an add-on"),
     ] {
         let mut helm = Command::new(binary("helm"));
         let output =

@@ -8,10 +8,9 @@ use std::time::Duration;
 use kcm_client::Request;
 use kcm_e2e::objects::SERVICE_ACCOUNTS;
 use kcm_e2e::proxy::Action;
-use kcm_e2e::{Authority, Program, User, free_port, wait_eq, wait_for, wait_until, wait_within};
+use kcm_e2e::{Authority, Program, User, free_port, https, wait_eq, wait_for, wait_until, wait_within};
 use serde_json::{Value, json};
 
-use crate::https;
 use crate::scene::Scene;
 
 struct Served {

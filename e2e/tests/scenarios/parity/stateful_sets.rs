@@ -109,8 +109,11 @@ fn an_update_goes_down_to_the_partition_one_pod_at_a_time() {
             .eq(["2", "<none>", "3", "<none>"])
     );
 
-    plot.patch(&STATEFUL_SETS, "db", json!({"spec": {"revisionHistoryLimit": 0}}));
-    wait_eq(|| plot.names(&REVISIONS).len(), 1);
+    // Older servers keep the limit from changing.
+    if kcm_e2e::server_is_at_least(33) {
+        plot.patch(&STATEFUL_SETS, "db", json!({"spec": {"revisionHistoryLimit": 0}}));
+        wait_eq(|| plot.names(&REVISIONS).len(), 1);
+    }
 }
 
 #[test]
