@@ -121,7 +121,7 @@ fn main() -> Result<()> {
     if flags.only.is_empty() {
         let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
         report.write_into(&docs.join("performance.md"))?;
-        chart::draw(&report, &docs.join("performance.svg"))?;
+        chart::draw_into(&report, &docs)?;
     }
     Ok(())
 }
