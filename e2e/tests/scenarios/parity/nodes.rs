@@ -140,7 +140,10 @@ fn zones_set_the_pace_and_nothing_is_evicted_when_all_are_lost() {
     fail(&["sick-3"]);
     pasture.await_passes();
     assert_eq!(pasture.evicting(), evicting);
-    fail(&["sick-4", "slow-2"]);
+    // The last to fail is in the zone that taints nothing, so that no taint is on its way when all are lost.
+    fail(&["slow-2"]);
+    wait_eq(|| pasture.evicting().len(), evicting.len() + 1);
+    fail(&["sick-4"]);
     wait_eq(|| pasture.evicting(), NONE);
     pasture.await_passes();
     assert_eq!(pasture.evicting(), NONE);
