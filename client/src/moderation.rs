@@ -15,7 +15,7 @@ const LARGEST_RISE: Duration = Duration::from_millis(250);
 /// With no reply for this long, the server is taken to be idle.
 const MEMORY: Duration = Duration::from_millis(500);
 
-/// So many changes by others within [`FLOOD_WINDOW`] are a flood, for that window and the next.
+/// So many changes by others within [`FLOOD_WINDOW`] are a flood, which lasts for two more.
 const FLOOD: usize = 20;
 const FLOOD_WINDOW: Duration = Duration::from_millis(100);
 const FLOOD_NAP: Duration = Duration::from_millis(25);
@@ -40,6 +40,9 @@ struct Changes {
 impl Changes {
     fn as_of(&mut self, now: Instant) -> &mut Self {
         if self.window_ends < Some(now) {
+            // Only a whole window is judged, since the changes from our requests can come before their replies.
+            let is_flood = self.count >= FLOOD + self.echoes;
+            self.flood_ends = self.window_ends.filter(|_| is_flood).map(|end| end + 2 * FLOOD_WINDOW);
             (self.window_ends, self.count, self.echoes) = (Some(now + FLOOD_WINDOW), 0, 0);
         }
         self
@@ -57,11 +60,7 @@ impl Moderation {
     }
 
     pub fn count_changes(&self, count: usize, now: Instant) {
-        let mut changes = self.changes.lock();
-        changes.as_of(now).count += count;
-        if changes.count >= FLOOD + changes.echoes {
-            changes.flood_ends = changes.window_ends.map(|end| end + FLOOD_WINDOW);
-        }
+        self.changes.lock().as_of(now).count += count;
     }
 
     pub fn nap(&self, now: Instant) -> Option<Duration> {
@@ -100,7 +99,7 @@ mod tests {
     #[test]
     fn changes_cause_naps_only_while_they_flood() {
         for (millis_apart, are_ours, millis_later, expected) in
-            [(6, false, 0, None), (4, false, 0, Some(FLOOD_NAP)), (4, true, 0, None), (4, false, 200, None)]
+            [(6, false, 0, None), (4, false, 0, Some(FLOOD_NAP)), (4, true, 0, None), (4, false, 300, None)]
         {
             let (moderation, start) = (Moderation::default(), Instant::now());
             let time = |change: u64| start + Duration::from_millis(change * millis_apart);
@@ -112,5 +111,14 @@ mod tests {
             }
             assert_eq!(moderation.nap(time(500) + Duration::from_millis(millis_later)), expected);
         }
+    }
+
+    #[test]
+    fn changes_that_come_before_our_replies_are_no_flood() {
+        let (moderation, now) = (Moderation::default(), Instant::now());
+        moderation.count_changes(40, now);
+        (0..20).for_each(|_| moderation.observe(Duration::ZERO, now));
+        moderation.count_changes(1, now + Duration::from_millis(101));
+        assert_eq!(moderation.nap(now + Duration::from_millis(101)), None);
     }
 }
