@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
-use std::hash::Hash;
+use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use compact_str::CompactString;
 use parking_lot::{RwLock, RwLockReadGuard};
 
 use crate::Cached;
-use crate::store::{ByKey, Store};
+use crate::store::Store;
 
 /// Files objects under values. The implementing type is the index's name, so controllers that ask for the same
 /// type share one index.
@@ -38,23 +38,41 @@ pub(crate) trait AnyIndex<T>: Any + Send + Sync {
     fn update(&mut self, old: Option<&Arc<T>>, new: Option<&Arc<T>>);
 }
 
-struct Table<T, I: Index<T>>(HashMap<I::Value, HashSet<ByKey<T>>>);
+/// An index holds the very objects that the store does, so it can find one without reading its name.
+struct ByAddress<T>(Arc<T>);
+
+impl<T> Hash for ByAddress<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+impl<T> PartialEq for ByAddress<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<T> Eq for ByAddress<T> {}
+
+struct Table<T, I: Index<T>>(HashMap<I::Value, HashSet<ByAddress<T>>>);
 
 impl<T: Cached, I: Index<T>> AnyIndex<T> for Table<T, I> {
     fn update(&mut self, old: Option<&Arc<T>>, new: Option<&Arc<T>>) {
-        if let Some(old) = old {
-            for value in I::values(old) {
+        // The new state goes in first, so that a set which it stays in is not freed and made again.
+        if let Some(new) = new {
+            for value in I::values(new) {
+                self.0.entry(value).or_default().insert(ByAddress(new.clone()));
+            }
+        }
+        if let Some(old) = old.cloned().map(ByAddress) {
+            for value in I::values(&old.0) {
                 if let Entry::Occupied(mut filed) = self.0.entry(value) {
-                    filed.get_mut().remove(&old.meta().key);
+                    filed.get_mut().remove(&old);
                     if filed.get().is_empty() {
                         filed.remove();
                     }
                 }
-            }
-        }
-        if let Some(new) = new {
-            for value in I::values(new) {
-                self.0.entry(value).or_default().insert(ByKey(new.clone()));
             }
         }
     }
@@ -119,7 +137,7 @@ impl<T: Cached, I: Index<T>> IndexView<'_, T, I> {
         self.filed(value).map_or(0, HashSet::len)
     }
 
-    fn filed(&self, value: &I::Value) -> Option<&HashSet<ByKey<T>>> {
+    fn filed(&self, value: &I::Value) -> Option<&HashSet<ByAddress<T>>> {
         table::<T, I>(&self.store)?.0.get(value)
     }
 }
@@ -161,6 +179,9 @@ mod tests {
                     Some(generation) => drop(store.write().put(Arc::new(Meta { key, generation, ..Meta::default() }))),
                     None => drop(store.write().remove(&key)),
                 }
+                // As in a relist.
+                let unchanged = store.read().iter().next().cloned();
+                prop_assert!(unchanged.and_then(|object| store.write().put(object)).is_none());
             }
             let indexed = Indexed::<Meta, Bits>::attach(&store);
             for bit in 0..4 {

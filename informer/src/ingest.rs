@@ -60,8 +60,7 @@ impl<T: Cached> Item<T> {
         let (identity, meta) = match self {
             Self::Whole(new) => {
                 store.unreadable.remove(&new.meta().key);
-                let unchanged = store.get(&new.meta().key).is_some_and(|old| Arc::ptr_eq(old, &new));
-                return (!unchanged).then(|| store.put(new));
+                return store.put(new);
             }
             Self::Unreadable(parts) => *parts,
         };
@@ -69,7 +68,7 @@ impl<T: Cached> Item<T> {
         store.unreadable.insert(key.clone());
         let previous = store.get(&key).filter(|old| *old.meta().uid == identity.uid).cloned();
         match meta.and_then(|meta| T::stand_in(meta, previous.as_deref())) {
-            Some(stand_in) => Some(store.put(Arc::new(stand_in))),
+            Some(stand_in) => store.put(Arc::new(stand_in)),
             None if previous.is_some() => None,
             // Whatever had this name under another UID is gone.
             None => store.remove(&key).map(|old| Change::Deleted { old, tombstone: true }),

@@ -3,9 +3,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Sender};
 use std::{io, thread};
 
-use crossbeam_channel::Sender;
 use tokio::sync::Semaphore;
 
 const MOST_THREADS: usize = 4;
@@ -31,7 +31,7 @@ impl IngestThreads {
     pub fn start() -> io::Result<Self> {
         let count = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         let start = |_| {
-            let (jobs, queued) = crossbeam_channel::unbounded::<Job>();
+            let (jobs, queued) = mpsc::channel::<Job>();
             thread::Builder::new().name("ingest".to_owned()).spawn(move || {
                 if catch_unwind(AssertUnwindSafe(|| queued.iter().for_each(|job| job()))).is_err() {
                     tracing::error!("exiting: a panic has left a cache in an unknown state");

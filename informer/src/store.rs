@@ -64,7 +64,7 @@ impl<T> Change<T> {
 }
 
 /// An object that hashes as its key, so that sets need no copy of the key.
-pub(crate) struct ByKey<T>(pub Arc<T>);
+struct ByKey<T>(Arc<T>);
 
 impl<T: Cached> Borrow<ObjectKey> for ByKey<T> {
     fn borrow(&self) -> &ObjectKey {
@@ -120,13 +120,17 @@ impl<T: Cached> Store<T> {
         self.objects.iter().map(|entry| &entry.0)
     }
 
-    pub fn put(&mut self, new: Arc<T>) -> Change<T> {
+    /// `None` means that this very object was there already.
+    pub fn put(&mut self, new: Arc<T>) -> Option<Change<T>> {
         let old = self.objects.replace(ByKey(new.clone())).map(|entry| entry.0);
+        if old.as_ref().is_some_and(|old| Arc::ptr_eq(old, &new)) {
+            return None;
+        }
         self.indexes.iter_mut().for_each(|index| index.update(old.as_ref(), Some(&new)));
-        match old {
+        Some(match old {
             Some(old) => Change::Updated { old, new },
             None => Change::Added { new, initial: self.version.is_none() },
-        }
+        })
     }
 
     pub fn remove(&mut self, key: &ObjectKey) -> Option<Arc<T>> {

@@ -5,11 +5,11 @@ mod registrations;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Receiver;
 use kcm_client::{Error, Stop};
 pub use kinds::{Kind, Kinds};
 use parking_lot::Mutex;
@@ -35,7 +35,7 @@ struct Shared {
     definitions: Registrations<Definition>,
     services: Registrations<ApiService>,
     /// Fires when one of those changes.
-    changes: Receiver<()>,
+    changes: Mutex<Receiver<()>>,
     follows_kinds: AtomicBool,
     stop: OnceLock<Stop>,
     reading: SharedRead<Result<(), Error>>,
@@ -48,7 +48,7 @@ struct Shared {
 
 impl Discovery {
     pub(crate) fn new(registry: &Arc<Registry>) -> Result<Self, FormConflict> {
-        let (changed, changes) = crossbeam_channel::bounded(1);
+        let (changed, changes) = mpsc::sync_channel(1);
         let watch = |resource| {
             let (informer, changed) =
                 (registry.informer::<Meta>(resource, Scope::default(), Origin::Declared)?, changed.clone());
@@ -59,7 +59,7 @@ impl Discovery {
             registry: registry.clone(),
             definitions: Registrations::new(watch(Definition::RESOURCE)?),
             services: Registrations::new(watch(ApiService::RESOURCE)?),
-            changes,
+            changes: Mutex::new(changes),
             follows_kinds: AtomicBool::new(false),
             stop: OnceLock::new(),
             reading: SharedRead::default(),
@@ -138,7 +138,7 @@ impl Discovery {
                 tracing::warn!(error = error.to_string(), "cannot discover the server's resources");
             }
             thread::sleep(SHORTEST_PAUSE);
-            let has_changed = self.0.changes.recv_timeout(pause - SHORTEST_PAUSE).is_ok();
+            let has_changed = self.0.changes.lock().recv_timeout(pause - SHORTEST_PAUSE).is_ok();
             pause = if has_changed { SHORTEST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
         }
     }
