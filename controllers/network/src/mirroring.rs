@@ -15,7 +15,7 @@ use prometheus::Histogram;
 
 use crate::endpoints::subsets::repack;
 use crate::slices::keeper::{self, Keeper, Owner};
-use crate::slices::metrics::histogram;
+use crate::slices::metrics::doubling;
 use crate::slices::packing::Wanted;
 use crate::{LEADER, TRIGGER_TIME};
 
@@ -28,17 +28,17 @@ const SKIP: &str = "endpointslice.kubernetes.io/skip-mirror";
 const CAPACITY: usize = 1000;
 
 static DURATION: LazyLock<Histogram> = LazyLock::new(|| {
-    histogram("endpoint_slice_mirroring_controller_endpoints_sync_duration", "One sync.", 0.001)
+    doubling("endpoint_slice_mirroring_controller_endpoints_sync_duration", "One sync.", 0.001)
 });
 static SKIPPED: LazyLock<Histogram> = LazyLock::new(|| {
-    histogram(
+    doubling(
         "endpoint_slice_mirroring_controller_addresses_skipped_per_sync",
         "Addresses left out by one sync.",
         2.0,
     )
 });
 static UPDATED: LazyLock<Histogram> = LazyLock::new(|| {
-    histogram(
+    doubling(
         "endpoint_slice_mirroring_controller_endpoints_updated_per_sync",
         "Endpoints changed by one sync.",
         2.0,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use kcm_client::metrics::{self, bucketed, counters, growing, registered};
+use kcm_client::metrics::{bucketed, counters, growing, histogram, registered};
 use kcm_informer::{Informer, ObjectKey};
 use kcm_model::Service;
 use kcm_runtime::Gauges;
@@ -20,8 +20,9 @@ pub static CHANGED: LazyLock<HistogramVec> = LazyLock::new(|| {
     bucketed(name, "Slices written by one sync.", &["topology", "traffic_distribution"], *DEFAULT_BUCKETS)
 });
 
-pub fn histogram(name: &str, help: &str, first: f64) -> Histogram {
-    metrics::histogram(name, help, growing(first, 2.0, BUCKETS))
+/// With buckets that double from `first` on.
+pub fn doubling(name: &str, help: &str, first: f64) -> Histogram {
+    histogram(name, help, growing(first, 2.0, BUCKETS))
 }
 
 pub fn of_services(services: &Informer<Service>) -> prometheus::Result<Gauges<1>> {
@@ -47,7 +48,7 @@ pub struct Tally {
 impl Tally {
     pub fn new(prefix: &str) -> Self {
         let [added, removed] = ["added", "removed"].map(|what| {
-            histogram(
+            doubling(
                 &format!("{prefix}_endpoints_{what}_per_sync"),
                 &format!("Endpoints {what} by one sync."),
                 2.0,

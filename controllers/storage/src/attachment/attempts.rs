@@ -23,19 +23,14 @@ impl Attempts {
 
     /// The next attempt begins where one fails.
     pub fn end_attaching(&mut self, disk: &UniqueName, need: &Need, failure: Option<&str>) {
-        let (since, last) = self.attaching.entry(disk.clone()).or_insert_with(|| (Instant::now(), None));
-        if failure.is_none() || failure != last.as_deref() {
-            record_attempt(
-                "volume_attach",
-                &disk.plugin(),
-                need.is_migrated(),
-                failure.is_none(),
-                since.elapsed(),
-            );
-            (*since, *last) = (Instant::now(), failure.map(str::to_owned));
+        let (mut since, last) = self.attaching.remove(disk).unwrap_or_else(|| (Instant::now(), None));
+        let is_attached = failure.is_none();
+        if is_attached || failure != last.as_deref() {
+            record_attempt("volume_attach", &disk.plugin(), need.is_migrated(), is_attached, since.elapsed());
+            since = Instant::now();
         }
-        if failure.is_none() {
-            self.attaching.remove(disk);
+        if let Some(failure) = failure {
+            self.attaching.insert(disk.clone(), (since, Some(failure.to_owned())));
         }
     }
 
