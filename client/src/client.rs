@@ -31,8 +31,6 @@ struct Shared {
     host: String,
     runtime: Handle,
     moderation: Moderation,
-    /// Shared with everyone who is in a hurry.
-    haste: Arc<()>,
     /// For all service accounts. Our own client certificate would outrank their tokens.
     without_certificate: Arc<Pools>,
 }
@@ -62,7 +60,6 @@ impl Client {
                 host: endpoint.server.authority().to_owned(),
                 runtime,
                 moderation: Moderation::default(),
-                haste: Arc::default(),
                 without_certificate: pools(),
             }),
             identity: Arc::new(Identity {
@@ -142,6 +139,10 @@ impl Client {
         &self.shared.runtime
     }
 
+    pub(crate) fn moderation(&self) -> &Moderation {
+        &self.shared.moderation
+    }
+
     pub(crate) fn host(&self) -> &str {
         &self.shared.host
     }
@@ -149,9 +150,7 @@ impl Client {
     /// Sleeps briefly if the server is slow or busy, so that replies and events gather. Calling this from the runtime's
     /// `on_thread_park` hook saves CPU under load.
     pub fn moderate_wakeups(&self) {
-        if let Some(nap) =
-            self.shared.moderation.nap(Instant::now()).filter(|_| Arc::strong_count(&self.shared.haste) == 1)
-        {
+        if let Some(nap) = self.shared.moderation.nap(Instant::now()) {
             std::thread::sleep(nap);
         }
     }
@@ -163,7 +162,7 @@ impl Client {
 
     /// Suspends those naps until the result is dropped. They would hold a large download to one window for each.
     pub fn hurry(&self) -> impl Send + Sync + use<> {
-        self.shared.haste.clone()
+        self.shared.moderation.hurry()
     }
 
     /// Sends a request and reads the whole reply.

@@ -101,6 +101,7 @@ impl Client {
             Shape::Object | Shape::List => self.stop.run_until_cancelled(self.pacer.admit()).await,
         };
         let sent = Instant::now();
+        let _in_flight = (shape == Shape::Object).then(|| self.moderation().await_reply());
         let exchanged = self.exchange(credential, request, shape).await;
         if !matches!(exchanged, Err(Error::Stopped)) {
             let code = exchanged.as_ref().ok().map(|(response, _)| response.status());
