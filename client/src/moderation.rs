@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// The nap, as a share of the server's recent latency.
+/// The most that a nap takes of the server's recent latency. It takes half of that at least, even with no request in
+/// flight, since others answer our writes with theirs.
 const NAP_SHARE: u32 = 4;
-/// With few requests in flight there is little to gather, and the server would run out of work during a long nap.
+/// With few requests in flight, the server would run out of work during a long nap.
 const NAP_PER_REQUEST: Duration = Duration::from_micros(350);
 const SHORTEST_NAP: Duration = Duration::from_millis(4);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
@@ -88,7 +89,8 @@ impl Moderation {
         let [in_flight, hurried] =
             [&self.in_flight, &self.haste].map(|own| Arc::strong_count(own) as u32 - 1);
         let traffic = self.traffic.lock();
-        let for_replies = (traffic.latency(now) / NAP_SHARE).min(NAP_PER_REQUEST * in_flight);
+        let longest = traffic.latency(now) / NAP_SHARE;
+        let for_replies = (NAP_PER_REQUEST * in_flight).clamp(longest / 2, longest);
         let for_flood = if traffic.flood_ends > Some(now) { FLOOD_NAP } else { Duration::ZERO };
         Some(for_replies.max(for_flood)).filter(|&nap| nap >= SHORTEST_NAP && hurried == 0)
     }
@@ -99,14 +101,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_server_causes_naps_only_while_it_is_slow_and_has_work() {
+    fn a_server_causes_naps_only_while_it_is_slow() {
         for (replies, millis, in_flight, seconds_later, expected) in [
             (99, 10, 500, 0, None),
             (1, 9000, 500, 0, None),
             (299, 81, 500, 0, Some(20)),
             (299, 9000, 500, 0, Some(99)),
-            (299, 9000, 64, 0, Some(22)),
-            (299, 9000, 5, 0, None),
+            (299, 121, 64, 0, Some(22)),
+            (299, 121, 0, 0, Some(15)),
             (99, 9000, 500, 1, None),
         ] {
             let (moderation, now) = (Moderation::default(), Instant::now());

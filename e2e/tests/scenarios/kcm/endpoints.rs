@@ -193,6 +193,14 @@ fn shared_metrics_have_upstreams_names_labels_and_buckets() {
 }
 
 #[test]
+fn http2_is_served_unless_disabled() {
+    for (flags, expected) in [(&[][..], "HTTP/2 200"), (&["--disable-http2-serving"], "HTTP/1.1 200")] {
+        let (_, reply) = Served::start(Scene::prepare(), flags).get("/healthz", &["-ki", "--http2"]);
+        assert!(reply.starts_with(expected), "{reply}");
+    }
+}
+
+#[test]
 fn a_caller_that_says_nothing_is_dropped() {
     let served = Served::start(Scene::prepare(), &[]);
     let mut silent = TcpStream::connect(("127.0.0.1", served.port)).unwrap();
