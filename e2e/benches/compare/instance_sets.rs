@@ -6,7 +6,7 @@ use std::time::Duration;
 use kcm_client::{Request, Resource};
 use kcm_e2e::databases::{Hosts, INSTANCES, SETS, Start};
 use kcm_e2e::objects::SECRETS;
-use kcm_e2e::proxy::{Protocol, Proxy};
+use kcm_e2e::proxy::{Protocol, Proxy, Seen};
 use kcm_e2e::workloads::{STATEFUL_SETS, claim_templates};
 use kcm_e2e::{Program, definitions};
 use serde_json::{Value, json};
@@ -18,6 +18,7 @@ use crate::workloads::template;
 
 const COUNT: usize = 500;
 const ADDON: &[&str] = &["--controllers=instanceset"];
+const BINDER: &str = "persistent-volume-binder";
 const QUIET: Duration = Duration::from_secs(70);
 
 /// The same spec does for both kinds.
@@ -70,6 +71,8 @@ pub fn beside_stateful_sets(cluster: &Cluster, report: &mut Report) {
     let _manager = cluster.start_manager_at(proxy.kubeconfig(), Program::Kcm, ADDON);
     thread::sleep(QUIET);
     assert!(!proxy.seen(|seen| seen.is_snapshot("instancesets") && seen.code() == Some(200)).is_empty());
-    let requests = proxy.seen(|seen| seen.path.contains(&namespace)).len();
+    // The claims get no volumes, and the binder keeps saying so, as upstream's does.
+    let is_reminder = |seen: &Seen| seen.path.contains("/events") && seen.user_agent.ends_with(BINDER);
+    let requests = proxy.seen(|seen| seen.path.contains(&namespace) && !is_reminder(seen)).len();
     report.add_count("Requests for those sets in the 70 s after a restart", requests, 0);
 }
