@@ -8,9 +8,11 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use crate::report::{Pair, Report};
 
-const LABEL_WIDTH: i32 = 400;
+const LABEL_WIDTH: i32 = 450;
 /// The length of upstream's bar.
 const FULL_WIDTH: i32 = 380;
+/// A longer bar is cut here, so that its figure stays in the picture.
+const LARGEST_SHARE: f64 = 1.08;
 const ROW_HEIGHT: i32 = 28;
 const UPSTREAM: RGBColor = RGBColor(220, 223, 228);
 const KCM: RGBColor = RGBColor(31, 111, 192);
@@ -46,7 +48,7 @@ fn draw(rows: &[(String, Pair)], path: &Path) -> Result<()> {
     )?;
     for (row, (work, pair)) in (2..).zip(rows) {
         let (y, share) = (row * ROW_HEIGHT - 4, pair.kcm / pair.upstream);
-        let end = LABEL_WIDTH + (share * f64::from(FULL_WIDTH)) as i32;
+        let end = LABEL_WIDTH + (share.min(LARGEST_SHARE) * f64::from(FULL_WIDTH)) as i32;
         write(work, (LABEL_WIDTH - 10, y), HPos::Right)?;
         canvas.draw(&Rectangle::new(
             [(LABEL_WIDTH, y - 10), (LABEL_WIDTH + FULL_WIDTH, y + 10)],
